@@ -61,7 +61,8 @@ assert mxnet.nd.ndarray.NDArray is mxnet.nd.NDArray
 import mxnet.absent
 """)
     code, _, error = python(tmp_path, "-m", "treadle.compat", "script.py")
-    assert (code, error.splitlines()[-1]) == (1, "ModuleNotFoundError: No module named 'mxnet.absent'")
+    assert code == 1
+    assert error.endswith("MissingModuleError: mxnet.absent is not implemented by Treadle\n")
 
 
 def test_a_module_named_interface_is_replaced_only_on_request(tmp_path):

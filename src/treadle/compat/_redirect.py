@@ -8,6 +8,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from treadle.compat._gaps import MissingModuleError, lacking
+
 TARGETS = {
     "caffe2": "treadle.compat.caffe2",
     "interface": "treadle.compat.layers.interface",
@@ -28,8 +30,11 @@ class Redirect(MetaPathFinder, Loader):
         if fullname.partition(".")[0] != self._library:
             return None
         ours = self._ours(fullname)
-        found = ours in sys.modules or importlib.util.find_spec(ours) or _alias(ours)
-        return ModuleSpec(fullname, self) if found else None
+        if ours in sys.modules or importlib.util.find_spec(ours) or _alias(ours):
+            return ModuleSpec(fullname, self)
+        if self._library == "onnxruntime":  # its builds differ, so clients ask find_spec what this one has
+            return None
+        raise MissingModuleError(lacking(fullname), name=fullname)
 
     def exec_module(self, module: ModuleType) -> None:
         # An import returns whatever sys.modules holds once the loader is done.

@@ -11,6 +11,7 @@ import numpy as np
 
 from treadle._errors import ArgumentTypeError, printable
 from treadle._storage import Array, Buffer
+from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._differentiation import SAVED
 from treadle.compat.caffe2._errors import EnforceError, NetFormatError
 from treadle.compat.caffe2._execution import CompiledNet, run_once, value_of
@@ -60,7 +61,7 @@ class CreatedNet:
         self.workspace._run_net(self.name)
 
 
-class Workspace:
+class Workspace(Partial):
     """A run that fails changes no blob."""
 
     def __init__(self) -> None:

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from treadle._errors import SpellingError
+from treadle.compat._gaps import lacking
 from treadle.compat.mxnet import autograd, base, context, ndarray, random
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.base import MXNetError
@@ -25,5 +26,5 @@ _SHORT_NAMES = {"img": "image", "init": "initializer", "mod": "module", "sym": "
 def __getattr__(name: str) -> ModuleType:
     """The other submodules load on first use."""
     if name not in __all__:
-        raise SpellingError(f"mxnet.{name} is not implemented")
+        raise SpellingError(lacking(f"mxnet.{name}"))
     return importlib.import_module(f"{__name__}.{_SHORT_NAMES.get(name, name)}")

@@ -1,28 +1,16 @@
-"""Names that modules lack, classes that scripts choose by name, and the names of blocks and symbols."""
+"""Classes that scripts choose by name, and the names of blocks and symbols."""
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
-from treadle._errors import ArgumentTypeError, SpellingError, UnsupportedError
+from treadle._errors import ArgumentTypeError, UnsupportedError
 
 T = TypeVar("T")
-
-
-def missing(module: str, *inner: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`. Each of `inner`, the files that MXNet splits it into, gives the whole."""
-
-    def find(name: str) -> Any:
-        if name in inner:
-            return sys.modules[module]
-        raise SpellingError(f"{module.removeprefix('treadle.compat.')}.{name} is not implemented")
-
-    return find
 
 
 class Catalog(Generic[T]):

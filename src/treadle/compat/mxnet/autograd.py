@@ -13,6 +13,7 @@ from treadle._tensor.conversion import cast
 from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Tensor
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet._modes import RECORDS, TRAINS, is_training, taping
 from treadle.compat.mxnet.base import MXNetError, as_list
 from treadle.compat.mxnet.ndarray._array import NDArray, Variable
@@ -170,3 +171,6 @@ class Function:
             results = attach([x._tensor for x in inputs])
         outputs = [NDArray(x, old.context) for x, old in zip(results, as_list(returned), strict=True)]
         return outputs[0] if isinstance(returned, NDArray) else tuple(outputs)
+
+
+explain_module(__name__)

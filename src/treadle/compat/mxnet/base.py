@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle._errors import TreadleError, UnsupportedError
+from treadle.compat._gaps import explain_module
 
 __all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "string_types"]
 
@@ -25,3 +26,6 @@ class NotImplementedByTreadle(MXNetError, UnsupportedError):
 def as_list(arrays: Any) -> list[Any]:
     """Most calls take one array, or a list of them."""
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+
+
+explain_module(__name__)

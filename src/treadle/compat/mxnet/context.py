@@ -11,6 +11,7 @@ from treadle._errors import DeviceError
 from treadle._tensor.conversion import asarray
 from treadle._tensor.devices import choose_device
 from treadle._tensor.tensor import Tensor
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet.base import MXNetError
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
@@ -18,7 +19,7 @@ __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
 _KINDS = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 
 
-class Context:
+class Context(Partial):
     """A device and its number. Within a `with` block, it is the default for new arrays."""
 
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
@@ -99,3 +100,6 @@ def placed(x: Tensor, ctx: Context) -> Tensor:
     """The tensor itself, unless it has to go to or from the GPU."""
     device = device_of(ctx)
     return x if (x.device == "cuda") == (device == "cuda") else asarray(x, device=device)
+
+
+explain_module(__name__)

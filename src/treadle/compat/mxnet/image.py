@@ -9,14 +9,13 @@ from treadle._errors import ShapeError, UnsupportedError
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.files.paths import PathLike, as_path, reporting
-from treadle.compat.mxnet import _names
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._modes import taping
 from treadle.compat.mxnet.recordio import decode_image
 from treadle.nn.functional import interpolate
 
 __all__ = ["center_crop", "color_normalize", "imdecode", "imread", "imresize", "resize_short"]
-__getattr__ = _names.missing(__name__)
 
 _INTERPOLATIONS = {0: "nearest", 1: "bilinear", 2: "bicubic"}
 
@@ -91,3 +90,6 @@ def color_normalize(src: nd.NDArray, mean: Any, std: Any = None) -> nd.NDArray:
     if std is not None:
         src /= std
     return src
+
+
+explain_module(__name__)

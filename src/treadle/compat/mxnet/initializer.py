@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from treadle._errors import ArgumentError, FormatError, ShapeError, UnsupportedError
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._names import Catalog
 
@@ -33,7 +34,7 @@ class InitDesc(str):
         return description
 
 
-class Initializer:
+class Initializer(Partial):
     """Subclass it and define `_init_weight(name, array)`, which writes into the array."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -158,3 +159,6 @@ class Bilinear(Initializer):
         center = (2 * factor - 1 - factor % 2) / (2 * factor)
         rows, columns = (1 - abs(np.arange(size) / factor - center) for size in arr.shape[2:])
         arr[:] = np.broadcast_to(np.outer(rows, columns), arr.shape)
+
+
+explain_module(__name__)

@@ -11,9 +11,10 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
 from treadle._storage import Array
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import ndarray as nd
 
-__all__ = ["DataBatch", "DataDesc", "NDArrayIter"]
+__all__ = ["DataBatch", "DataDesc", "DataIter", "NDArrayIter"]
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -46,7 +47,26 @@ class DataBatch:
                 raise ArgumentTypeError(f"DataBatch: {name} is a list of arrays, as in DataBatch([x])")
 
 
-class NDArrayIter:
+class DataIter(Partial):
+    """Subclass it and define `next`, which gives a DataBatch or raises StopIteration, and `reset`."""
+
+    def __init__(self, batch_size: int = 0) -> None:
+        self.batch_size = batch_size
+
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    def next(self) -> DataBatch:
+        raise UnsupportedError(f"{type(self).__name__} must define next(self)")
+
+    def __iter__(self) -> Iterator[DataBatch]:
+        return self
+
+    def __next__(self) -> DataBatch:
+        return self.next()
+
+
+class NDArrayIter(DataIter):
     """One pass over arrays, until `reset`. A short last batch is padded from the start, or discarded."""
 
     def __init__(
@@ -81,10 +101,7 @@ class NDArrayIter:
         self._order = (np.random.permutation if self._shuffle else np.arange)(self.num_data)
         self._cursor = 0
 
-    def __iter__(self) -> Iterator[DataBatch]:
-        return self
-
-    def __next__(self) -> DataBatch:
+    def next(self) -> DataBatch:
         end = self._cursor + self.batch_size
         if end > self.num_data + self._most_padding:
             raise StopIteration
@@ -96,8 +113,6 @@ class NDArrayIter:
         self._cursor = end
         return DataBatch(data, label, max(end - self.num_data, 0))
 
-    next = __next__
-
 
 def _named(given: Any, name: str) -> dict[str, Array]:
     if not isinstance(given, Mapping):
@@ -106,3 +121,6 @@ def _named(given: Any, name: str) -> dict[str, Array]:
     else:
         given = dict(sorted(given.items()))
     return {key: (x if isinstance(x, nd.NDArray) else nd.array(x)).asnumpy() for key, x in given.items()}
+
+
+explain_module(__name__)

@@ -8,11 +8,12 @@ from itertools import pairwise
 from typing import Any
 
 from treadle._errors import ArgumentError, UnsupportedError
+from treadle.compat._gaps import Partial, explain_module
 
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
 
 
-class LRScheduler:
+class LRScheduler(Partial):
     """A warm-up, and then a decay. An optimizer that is given a `learning_rate` sets `base_lr` to it."""
 
     def __init__(
@@ -103,3 +104,6 @@ class PolyScheduler(_Annealing):
 class CosineScheduler(_Annealing):
     def _remaining(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
+
+
+explain_module(__name__)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from treadle._errors import ShapeError, UnsupportedError
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._names import Catalog
@@ -14,16 +15,19 @@ from treadle.compat.mxnet.base import as_list
 
 # fmt: off
 __all__ = [
-    "MAE", "MSE", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy", "EvalMetric", "Loss",
-    "TopKAccuracy", "create", "register",
+    "MAE", "MSE", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy", "CustomMetric", "EvalMetric",
+    "Loss", "TopKAccuracy", "create", "register",
 ]
 # fmt: on
 
 
-class EvalMetric:
+class EvalMetric(Partial):
     """`sum_metric / num_inst`. Subclass it and define `update`, which adds to both."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, output_names: Any = None, label_names: Any = None, **kwargs: Any) -> None:
+        """Subclasses pass on their own options as `kwargs`, which MXNet only records."""
+        if output_names is not None or label_names is not None:
+            raise UnsupportedError(f"{name}: choosing by output_names or label_names is not implemented")
         self.name = name
         self.reset()
 
@@ -38,6 +42,9 @@ class EvalMetric:
         self.sum_metric += float(scores.astype("float64").sum().asscalar())
         self.num_inst += scores.size
 
+    def _measure(self, label: Any, pred: Any) -> None:
+        self._add(self._scores(label, pred))
+
     def update(self, labels: Any, preds: Any) -> None:
         labels, preds = as_list(labels), as_list(preds)
         if len(labels) != len(preds):
@@ -46,7 +53,7 @@ class EvalMetric:
             )
         with autograd.pause():
             for label, pred in zip(labels, preds, strict=True):
-                self._add(self._scores(label, pred))
+                self._measure(label, pred)
 
     def _like(self, label: Any, pred: Any) -> Any:
         if label.size != pred.size:
@@ -70,8 +77,12 @@ register = _catalog.register
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
+    if isinstance(metric, list):
+        return CompositeEvalMetric(metric)
     return (
-        CompositeEvalMetric(metric) if isinstance(metric, list) else _catalog.create(metric, *args, **kwargs)
+        CustomMetric(metric, *args, **kwargs)
+        if callable(metric)
+        else _catalog.create(metric, *args, **kwargs)
     )
 
 
@@ -94,6 +105,21 @@ class CompositeEvalMetric(EvalMetric):
     def get(self) -> tuple[Any, Any]:
         pairs = [pair for metric in self.metrics for pair in metric.get_name_value()]
         return [name for name, _ in pairs], [value for _, value in pairs]
+
+
+class CustomMetric(EvalMetric):
+    """`feval(label, pred)` gets NumPy arrays. It gives a batch's score, or a sum and a count."""
+
+    def __init__(self, feval: Callable[[Any, Any], Any], name: str | None = None) -> None:
+        own = getattr(feval, "__name__", "custom")
+        super().__init__(name or (f"custom({own})" if "<" in own else own))
+        self._feval = feval
+
+    def _measure(self, label: Any, pred: Any) -> None:
+        result = self._feval(label.asnumpy(), pred.asnumpy())
+        total, count = result if isinstance(result, tuple) else (result, 1)
+        self.sum_metric += total
+        self.num_inst += count
 
 
 @register
@@ -172,3 +198,5 @@ class Loss(EvalMetric):
 
 
 _catalog.classes.update(acc=Accuracy, ce=CrossEntropy, top_k_acc=TopKAccuracy, top_k_accuracy=TopKAccuracy)
+
+explain_module(__name__)

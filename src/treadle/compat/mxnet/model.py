@@ -5,6 +5,7 @@ from typing import Any
 
 from treadle._errors import FormatError
 from treadle._tensor.files.paths import PathLike
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import symbol as sym
 
@@ -42,3 +43,6 @@ def save_checkpoint(
     nd.save(f"{prefix}-{epoch:04}.params", arrays)
     if symbol is not None:
         symbol.save(f"{prefix}-symbol.json")
+
+
+explain_module(__name__)

@@ -12,6 +12,7 @@ from treadle._tensor.conversion import asarray
 from treadle._tensor.files.paths import PathLike
 from treadle._tensor.staging import Staged
 from treadle._tensor.tensor import Tensor
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import autograd, io, metric, model
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_list
@@ -31,7 +32,7 @@ def _refuse_training(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-class Module:
+class Module(Partial):
     """A graph with its weights. They are constants of the plan, and so are folded and packed once."""
 
     def __init__(
@@ -72,6 +73,9 @@ class Module:
 
     def save_checkpoint(self, prefix: PathLike, epoch: int) -> None:
         model.save_checkpoint(prefix, epoch, self.symbol, *self.get_params())
+
+    def load_params(self, fname: PathLike) -> None:
+        self.set_params(*model.read_params(fname))
 
     def bind(
         self,
@@ -214,3 +218,6 @@ class Module:
         return measure.get_name_value()
 
     fit = backward = update = forward_backward = init_optimizer = _refuse_training
+
+
+explain_module(__name__)

@@ -12,6 +12,7 @@ from treadle._tensor.autograd import no_grad
 from treadle._tensor.conversion import cast
 from treadle._tensor.neural import updates
 from treadle._tensor.tensor import Tensor
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet._names import Catalog
 from treadle.compat.mxnet.ndarray import NDArray
 
@@ -29,7 +30,7 @@ __all__ = [
 ]
 
 
-class Optimizer:
+class Optimizer(Partial):
     """Subclass it and define `create_state` and `update`. A parameter is known by its index."""
 
     def __init__(
@@ -259,3 +260,6 @@ class RMSProp(_Rule):
         descent = updates.over_smoothed_root(-step.lr * gradient, square - mean * mean, self.epsilon)
         change, velocity = updates.accelerate(centered[1], descent, self.gamma2)
         return change, square, mean, velocity
+
+
+explain_module(__name__)

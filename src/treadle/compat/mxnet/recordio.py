@@ -18,6 +18,7 @@ import numpy as np
 
 from treadle._errors import ArgumentError, BoundsError, FileError, FormatError, UnsupportedError
 from treadle._tensor.files.paths import PathLike, as_path, reporting
+from treadle.compat._gaps import Partial, explain_module
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "unpack", "unpack_img"]
 
@@ -28,7 +29,7 @@ _LENGTH_BITS = 29
 _HEADER = struct.Struct("<IfQQ")
 
 
-class MXRecordIO:
+class MXRecordIO(Partial):
     """The records of a file, in order. `flag` is "r" or "w"."""
 
     def __init__(self, uri: PathLike, flag: str) -> None:
@@ -253,3 +254,6 @@ def decode_image(name: str, encoded: bytes, color: int) -> np.ndarray[Any, Any]:
             return np.array(image.convert(("L", "RGB", "RGB" if stored == "P" else stored)[color]))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise FormatError(f"{name}: {len(encoded)} bytes are not a whole image: {error}") from None
+
+
+explain_module(__name__)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from treadle._storage import Array
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.context import Context, current_context, num_gpus
 from treadle.compat.mxnet.ndarray import _functions, random
 from treadle.compat.mxnet.ndarray._array import NDArray, _require_dense
@@ -112,3 +113,6 @@ def rand_shape_3d(dim0: int = 10, dim1: int = 10, dim2: int = 10) -> tuple[int, 
 
 def rand_shape_nd(num_dim: int, dim: int = 10) -> tuple[int, ...]:
     return _random_shape(*[dim] * num_dim)
+
+
+explain_module(__name__)

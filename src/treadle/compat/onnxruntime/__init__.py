@@ -1,6 +1,7 @@
 """onnxruntime's interface for inference on the CPU, over `treadle.Runner`."""
 
 from treadle import random as _random
+from treadle.compat._gaps import explain_module
 from treadle.compat.onnxruntime import capi
 from treadle.compat.onnxruntime._options import (
     ExecutionMode,
@@ -71,3 +72,6 @@ def disable_telemetry_events() -> None:
 
 def preload_dlls(*args: object, **kwargs: object) -> None:
     """No effect: Treadle needs no GPU libraries."""
+
+
+explain_module(__name__)

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, TreadleError
 from treadle._recent import Recent
+from treadle.compat._gaps import Partial
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
 from treadle.onnx import Runner
 from treadle.onnx._files import Source
@@ -41,7 +42,7 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-class InferenceSession:
+class InferenceSession(Partial):
     """Beyond onnxruntime's: `run` can ask for any value inside the graph, and a session pickles."""
 
     def __init__(
@@ -67,7 +68,7 @@ class InferenceSession:
     def _runner(self, names: tuple[str, ...]) -> Runner:
         runner = self._runners.get(names)
         if runner is None:
-            self._runners.put(names, runner := Runner(self._model, outputs=names, threads=self._threads))
+            self._runners.put(names, runner := Runner._of(self._model, outputs=names, threads=self._threads))
         return runner
 
     def run(
@@ -119,7 +120,7 @@ class InferenceSession:
         """Warn of any provider but the CPU's, as onnxruntime does where one is not available."""
         for provider in [providers] if isinstance(providers, str) else providers or ():
             if (name := provider if isinstance(provider, str) else provider[0]) != PROVIDER:
-                warnings.warn(f"provider {name!r} is not available; using {PROVIDER!r}", stacklevel=2)
+                warnings.warn(f"provider {name!r} is not available; using {PROVIDER!r}", stacklevel=3)
 
     def disable_fallback(self) -> None:
         """No effect: there is one provider."""

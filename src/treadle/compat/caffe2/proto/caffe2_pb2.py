@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2.proto import _schema
 
 # fmt: off
@@ -31,3 +32,5 @@ else:
 
 CPU, CUDA, MKLDNN, OPENGL, OPENCL, IDEEP, HIP = range(7)
 PROTO_CPU, PROTO_CUDA, PROTO_MKLDNN, PROTO_OPENGL, PROTO_OPENCL, PROTO_IDEEP, PROTO_HIP = range(7)
+
+explain_module(__name__)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from treadle._errors import ArgumentError, SpellingError, UnsupportedError
+from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._errors import MissingBlobError
 from treadle.compat.caffe2._messages import as_net, blob_name, data_type_of
 from treadle.compat.caffe2._operators.registry import lookup
@@ -29,7 +30,7 @@ def _unused(name: str, separator: str, taken: Callable[[str], bool], first: int)
     return next(candidate for candidate in candidates if not taken(candidate))
 
 
-class Net:
+class Net(Partial):
     """Each operator is a method: `net.Relu(inputs, outputs, **arguments)` returns its output blobs."""
 
     _names: ClassVar[set[str]] = set()

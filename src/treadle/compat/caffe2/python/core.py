@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterable
 
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._backward import GradientSlice
 from treadle.compat.caffe2._operators.registry import DEFINITIONS
 from treadle.compat.caffe2.proto import caffe2_pb2
@@ -52,3 +53,6 @@ def DeviceOption(
         numa_node_id=numa_node_id,
         extra_info=extra_info,
     )
+
+
+explain_module(__name__)

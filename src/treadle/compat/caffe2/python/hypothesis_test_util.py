@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
 from treadle._storage import Array
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._program import REFERENCE
 from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.compat.caffe2.python import workspace
@@ -153,3 +154,6 @@ def temp_workspace(name: str = "temp_ws") -> Iterator[None]:
             yield
         finally:
             workspace.ResetWorkspace()
+
+
+explain_module(__name__)

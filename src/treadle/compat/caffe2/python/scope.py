@@ -6,6 +6,7 @@ from contextvars import ContextVar
 
 from treadle._errors import ArgumentTypeError
 from treadle._tensor.modes import changed
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2.proto import caffe2_pb2
 
 __all__ = ["CurrentDeviceScope", "CurrentNameScope", "DeviceScope", "EmptyDeviceScope", "NameScope"]
@@ -45,3 +46,6 @@ def DeviceScope(scope: caffe2_pb2.DeviceOption | None, node_name: str | None = N
 
 def EmptyDeviceScope() -> AbstractContextManager[None]:
     return changed(_DEVICE, None)
+
+
+explain_module(__name__)

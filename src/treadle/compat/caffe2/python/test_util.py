@@ -2,6 +2,7 @@
 
 import unittest
 
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2.python import workspace
 
 __all__ = ["TestCase"]
@@ -16,3 +17,6 @@ class TestCase(unittest.TestCase):
 
     def tearDown(self) -> None:
         workspace.ResetWorkspace()
+
+
+explain_module(__name__)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from treadle._storage import Array
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._messages import make_argument as MakeArgument
 from treadle.compat.caffe2._messages import make_tensor as NumpyArrayToCaffe2Tensor
 from treadle.compat.caffe2._messages import read_tensor as Caffe2TensorToNumpyArray
@@ -16,3 +17,6 @@ def NCHW2NHWC(tensor: Array) -> Array:
 
 def NHWC2NCHW(tensor: Array) -> Array:
     return np.moveaxis(tensor, -1, 1)
+
+
+explain_module(__name__)

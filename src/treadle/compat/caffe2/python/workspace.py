@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from treadle._backends import is_available
 from treadle._errors import ArgumentTypeError
+from treadle.compat._gaps import explain_module, module_of
 from treadle.compat.caffe2 import _workspace
 from treadle.compat.caffe2._differentiation import SAVED
 from treadle.compat.caffe2._errors import EnforceError, NetFormatError
@@ -32,7 +32,7 @@ __all__ = [
 has_gpu_support = has_cuda_support = is_available("cuda")
 has_hip_support = False
 GpuDeviceType = caffe2_pb2.CUDA
-C = SimpleNamespace(Workspace=Workspace)
+C = module_of(f"{__name__}.C", {"Workspace": Workspace})
 
 _workspaces = {"default": Workspace()}
 _current = "default"
@@ -210,3 +210,5 @@ class _BlobDict:
 
 
 blobs = _BlobDict()
+
+explain_module(__name__)

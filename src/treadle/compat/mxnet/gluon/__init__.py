@@ -1,7 +1,7 @@
 """MXNet's imperative interface to neural networks."""
 
-from treadle.compat.mxnet import _names
-from treadle.compat.mxnet.gluon import data, loss, nn, rnn, utils
+from treadle.compat._gaps import explain_module
+from treadle.compat.mxnet.gluon import block, data, loss, nn, rnn, utils
 from treadle.compat.mxnet.gluon._block import Block
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock, SymbolBlock
 from treadle.compat.mxnet.gluon._trainer import Trainer
@@ -15,8 +15,9 @@ from treadle.compat.mxnet.gluon.parameter import (
 # fmt: off
 __all__ = [
     "Block", "Constant", "DeferredInitializationError", "HybridBlock", "Parameter", "ParameterDict",
-    "SymbolBlock", "Trainer", "data", "loss", "nn", "rnn", "utils",
+    "SymbolBlock", "Trainer", "block", "data", "loss", "nn", "rnn", "utils",
 ]
 # fmt: on
 
-__getattr__ = _names.missing(__name__, "trainer")
+
+explain_module(__name__, "trainer")

@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from treadle._errors import ArgumentTypeError, UnsupportedError
 from treadle._tensor.files.paths import PathLike
+from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import _names
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.gluon._restoring import read_named, restore
 from treadle.compat.mxnet.gluon.parameter import Parameter, ParameterDict
 
 
-class Block:
+class Block(Partial):
     """Subclass it and define `forward`. Blocks and parameters set as attributes become part of it."""
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:

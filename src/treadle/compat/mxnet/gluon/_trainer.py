@@ -8,6 +8,7 @@ from typing import Any
 from treadle._errors import ArgumentError, ArgumentTypeError, FormatError, GradientError
 from treadle._tensor import jit, trees
 from treadle._tensor.files.paths import PathLike
+from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import optimizer as optimizers
@@ -15,7 +16,7 @@ from treadle.compat.mxnet.base import NotImplementedByTreadle
 from treadle.compat.mxnet.gluon.parameter import Parameter, ParameterDict
 
 
-class Trainer:
+class Trainer(Partial):
     def __init__(
         self,
         params: Mapping[str, Parameter] | Sequence[Parameter],

@@ -3,6 +3,7 @@
 from typing import Any
 
 from treadle._errors import ArgumentError
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 
 # fmt: off
@@ -199,3 +200,5 @@ class CTCLoss(Loss):
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
 SoftmaxCELoss = SoftmaxCrossEntropyLoss
+
+explain_module(__name__)

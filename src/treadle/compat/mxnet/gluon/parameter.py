@@ -11,6 +11,7 @@ from treadle._errors import ArgumentError, DTypeError, ShapeError
 from treadle._graph.node import Shape
 from treadle._tensor import tracing
 from treadle._tensor.files.paths import PathLike
+from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import autograd, initializer, symbol
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_list
@@ -33,7 +34,7 @@ def _one_context(ctx: Any) -> Any:
     return usable(contexts[0])
 
 
-class Parameter:
+class Parameter(Partial):
     """Compiled plans hold on to its array, which stays the same object unless it moves to another context."""
 
     def __init__(
@@ -200,7 +201,7 @@ class Constant(Parameter):
         )
 
 
-class ParameterDict(Mapping[str, Parameter]):
+class ParameterDict(Partial, Mapping[str, Parameter]):
     """Parameters by their full names. Those in `shared` are used instead of new ones of the same name."""
 
     def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
@@ -280,3 +281,6 @@ class ParameterDict(Mapping[str, Parameter]):
     ) -> None:
         saved = {restore_prefix + name: x for name, x in read_named(filename).items()}
         restore(self._params, saved, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+
+
+explain_module(__name__)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle._errors import ArgumentError, ShapeError
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.base import as_list
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock
@@ -118,3 +119,6 @@ class LSTM(_Recurrent):
 
 class GRU(_Recurrent):
     _mode = "gru"
+
+
+explain_module(__name__)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from treadle._errors import ShapeError
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 
 __all__ = ["clip_global_norm", "split_and_load", "split_data"]
@@ -36,8 +37,11 @@ def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: boo
     norm = nd.sqrt(nd.add_n(*[nd.sum(nd.square(x.astype("float32"))) for x in arrays]))
     value = norm.asscalar()
     if check_isfinite and not math.isfinite(value):
-        warnings.warn(f"clip_global_norm: the norm is {value}, so the results are undefined", stacklevel=2)
+        warnings.warn(f"clip_global_norm: the norm is {value}, so the results are undefined", stacklevel=3)
     if value > max_norm:
         for x in arrays:
             x *= max_norm / (float(value) + 1e-8)
     return value if check_isfinite else norm
+
+
+explain_module(__name__)

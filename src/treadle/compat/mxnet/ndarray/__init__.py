@@ -1,7 +1,9 @@
 """`mx.nd`: NDArray, and a function for each operator."""
 
+from treadle._tensor.functions.calls import explain_functions
+from treadle.compat._gaps import missing
+
 from treadle.compat.mxnet.ndarray._array import NDArray  # isort: skip
-from treadle.compat.mxnet import _names
 from treadle.compat.mxnet.ndarray import _calls, _functions, _internal, contrib, image, linalg, op, random
 from treadle.compat.mxnet.ndarray._files import load, load_frombuffer, save
 from treadle.compat.mxnet.ndarray._functions import *  # noqa: F403
@@ -29,7 +31,8 @@ __all__ = [
     "save",
 ]
 __all__ += [*_functions.__all__, *_OPERATORS]
-__getattr__ = _names.missing(__name__, "ndarray")
+explain_functions(globals(), ["load", "load_frombuffer", "save", *_functions.__all__])
+__getattr__ = missing(__name__, "ndarray")
 
 for _name in _METHODS.split():
     setattr(NDArray, _name, _OPERATORS[_name])

@@ -16,6 +16,7 @@ from treadle._tensor import evaluation
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Tensor
+from treadle.compat._gaps import Partial
 from treadle.compat.mxnet._modes import RECORDS, taping
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
@@ -44,7 +45,7 @@ def _operators(name: str) -> tuple[Method, Method, Method]:
     )
 
 
-class NDArray:
+class NDArray(Partial):
     """An array of at least one axis. Make one with `nd.array`."""
 
     __slots__ = ("__weakref__", "_base", "_handle", "_seen", "_start", "context")

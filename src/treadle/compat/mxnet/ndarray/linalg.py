@@ -1,9 +1,9 @@
 """The operators named `_linalg_*`."""
 
-from treadle.compat.mxnet import _names
+from treadle.compat._gaps import missing
 from treadle.compat.mxnet.ndarray import _calls
 
 _OPERATORS = _calls.functions("_linalg_")
 __all__ = [*_OPERATORS]
-__getattr__ = _names.missing(__name__)
+__getattr__ = missing(__name__)
 globals().update(_OPERATORS)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from treadle._errors import ArgumentError
-from treadle.compat.mxnet import _names
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet.ndarray import _calls
 from treadle.compat.mxnet.ndarray._array import NDArray
@@ -14,7 +14,6 @@ __all__ = [
     "normal_like", "poisson", "randint", "randn", "shuffle", "uniform", "uniform_like",
 ]
 # fmt: on
-__getattr__ = _names.missing(__name__)
 
 
 def _draw(name: str, parameters: list[Any], shape: Any, dtype: Any, ctx: Any, out: Any) -> Any:
@@ -95,3 +94,6 @@ def uniform_like(data: NDArray, low: float = 0, high: float = 1, out: Any = None
 
 def normal_like(data: NDArray, loc: float = 0, scale: float = 1, out: Any = None) -> Any:
     return normal(loc, scale, data.shape, data.dtype, data.context, out)
+
+
+explain_module(__name__)

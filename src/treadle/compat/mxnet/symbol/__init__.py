@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Iterable
-from types import SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from treadle._errors import ArgumentTypeError
 from treadle._tensor.files.paths import PathLike, as_path, reporting
-from treadle.compat.mxnet import _names
+from treadle._tensor.functions.calls import explain_functions
+from treadle.compat._gaps import missing, module_of
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet.ndarray._files import DTYPES
 from treadle.compat.mxnet.symbol import _nodes
@@ -69,14 +70,16 @@ def full(shape: Any, val: float, dtype: Any = None, name: str | None = None) -> 
     return compose("_full", shape=shape, value=val, dtype=dtype, name=name)
 
 
-def _family(prefix: str, *members: str) -> SimpleNamespace:
+def _family(family: str, *members: str) -> ModuleType:
+    prefix = f"_{family}_"
     names = members or [name.removeprefix(prefix) for name in OPERATORS if name.startswith(prefix)]
-    return SimpleNamespace(**{name: functools.partial(compose, prefix + name) for name in names})
+    return module_of(f"{__name__}.{family}", {x: functools.partial(compose, prefix + x) for x in names})
 
 
-contrib, image, linalg = _family("_contrib_"), _family("_image_"), _family("_linalg_")
-random = _family("_random_", "gamma", "normal", "poisson", "randint", "uniform")
-_missing = _names.missing(__name__, "symbol")
+contrib, image, linalg = map(_family, ("contrib", "image", "linalg"))
+random = _family("random", "gamma", "normal", "poisson", "randint", "uniform")
+explain_functions(globals(), __all__)
+_missing = missing(__name__, "symbol")
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,6 +63,14 @@ def spell(value: Any) -> str:
     return f"({', '.join(map(str, value))})" if isinstance(value, list | tuple) else str(value)
 
 
+def marked(attributes: Mapping[str, str], all_hints: bool = False) -> dict[str, str]:
+    """With hints such as `lr_mult` spelled `__lr_mult__`, which operators pass over."""
+    return {
+        f"__{name.strip('_')}__" if all_hints or _OLD_HINT.fullmatch(name) else name: text
+        for name, text in attributes.items()
+    }
+
+
 def read(text: str | bytes, source: str) -> list[Output]:
     """The heads of a graph."""
     try:
@@ -84,10 +92,7 @@ def read(text: str | bytes, source: str) -> list[Output]:
 
 def _node(entry: Any, earlier: list[Node]) -> Node:
     oldest = "param" in entry  # `attr` then holds only hints
-    attributes = {
-        f"__{name.strip('_')}__" if oldest or _OLD_HINT.fullmatch(name) else name: text
-        for name, text in (entry.get("attr", {}) | entry.get("attrs", {})).items()
-    } | entry.get("param", {})
+    attributes = marked(entry.get("attr", {}) | entry.get("attrs", {}), oldest) | entry.get("param", {})
     if not all(isinstance(text, str) for text in (entry["op"], entry["name"], *attributes.values())):
         raise ValueError(f"the operator, name and attributes of node {len(earlier)} must be strings")
     return Node(entry["op"], entry["name"], attributes, [_output(x, earlier) for x in entry["inputs"]])

@@ -10,6 +10,7 @@ from treadle._errors import ArgumentError, ArgumentTypeError, BoundsError, Spell
 from treadle._graph.node import Shape
 from treadle._tensor.files.atomic import replacing
 from treadle._tensor.files.paths import PathLike, as_path
+from treadle.compat._gaps import Partial, lacking
 from treadle.compat.mxnet import _names
 from treadle.compat.mxnet._modes import taping
 from treadle.compat.mxnet._operators import OPERATORS, find
@@ -21,13 +22,17 @@ from treadle.compat.mxnet.symbol._nodes import BATCH_NORMS, VARIABLE, Node, Outp
 from treadle.compat.mxnet.symbol._signatures import implied_inputs, output_names
 
 
-def compose(operator_name: str, /, *args: Any, name: str | None = None, **attributes: Any) -> Symbol:
+def compose(
+    operator_name: str, /, *args: Any, name: str | None = None, attr: Any = None, **attributes: Any
+) -> Symbol:
     """A new node. Weights and labels that are not given become variables that are named after it."""
     operator, scope = find(operator_name), _names.current.scope
     given = take_inputs(operator, args, attributes)
     if operator.variadic:
         attributes["num_args"] = len(given)
     spelled = {key: spell(value) for key, value in attributes.items() if value is not None and key != "ctx"}
+    hints = {key: spell(value) for key, value in (attr or {}).items()}
+    spelled = _nodes.marked(spelled) | _nodes.marked(hints, all_hints=True)
     node = Node(operator.name, scope.prefix + (name or scope.numbered(operator_name.lower())), spelled)
     implied = dict(enumerate(implied_inputs(node), 1))
     for position, x in enumerate(given):
@@ -59,7 +64,7 @@ def _outputs(node: Node) -> list[Output]:
     return [Output(node, number) for number in range(len(output_names(node)))]
 
 
-class Symbol:
+class Symbol(Partial):
     def __init__(self, heads: Sequence[Output]) -> None:
         self._heads = list(heads)
 
@@ -135,6 +140,15 @@ class Symbol:
             results = _running.run(self._heads, values)
             return [NDArray(x.copy(), ctx) for x in results]
 
+    def __call__(self, *args: Any, **inputs: Symbol) -> Symbol:
+        """The same graph on other inputs, which are given by the names of its variables."""
+        variables = self.list_inputs()
+        if args or not all(
+            k in variables and isinstance(x, Symbol) and len(x) == 1 for k, x in inputs.items()
+        ):
+            raise ArgumentError(f"{self}: pass Symbols of one output, by names such as {variables[:3]}")
+        return self._substituted(inputs)
+
     def _substituted(self, inputs: Mapping[str, Symbol]) -> Symbol:
         """A copy of the graph that reads `inputs` in place of the variables of those names."""
         copies: dict[Node, Node] = {}
@@ -158,7 +172,7 @@ class Symbol:
     def __getattr__(self, name: str) -> Callable[..., Symbol]:
         """Operators are also methods."""
         if name.startswith("_") or name not in OPERATORS:
-            raise SpellingError(f"Symbol.{name} is not implemented")
+            raise SpellingError(lacking(f"Symbol.{name}"))
         return functools.partial(compose, name, self)
 
     def reshape(self, *shape: Any, **options: Any) -> Symbol:

@@ -1,6 +1,7 @@
 """onnxruntime's names for errors. Catching one catches what Treadle raises in that situation."""
 
 from treadle import _errors
+from treadle.compat._gaps import explain_module
 
 __all__ = [
     "Fail",
@@ -17,3 +18,5 @@ InvalidArgument = _errors.ArgumentError
 InvalidGraph = InvalidProtobuf = _errors.FormatError
 NoSuchFile = _errors.MissingFileError
 NotImplemented = _errors.UnsupportedError
+
+explain_module(__name__)

@@ -23,6 +23,7 @@ from google.protobuf.message import DecodeError
 from treadle._errors import FormatError
 from treadle._storage import Array
 from treadle._tensor.files.atomic import replacing
+from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from treadle.compat.caffe2.python import core
 from treadle.compat.caffe2.python._checks import outputs_of, placed, require_close
@@ -148,3 +149,6 @@ def testWithArgs() -> None:
     parser.add_argument("-C", "--disable-gen-coverage", action="store_true")  # no coverage page is written
     _, others = parser.parse_known_args(namespace=_options)
     unittest.main(argv=[sys.argv[0], *others])
+
+
+explain_module(__name__)

@@ -1,6 +1,6 @@
 """Data sets, samplers and the loader."""
 
-from treadle.compat.mxnet import _names
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.gluon.data import vision
 from treadle.compat.mxnet.gluon.data._datasets import ArrayDataset, Dataset, RecordFileDataset, SimpleDataset
 from treadle.compat.mxnet.gluon.data._loader import (
@@ -18,4 +18,5 @@ __all__ = [
 ]
 # fmt: on
 
-__getattr__ = _names.missing(__name__, "dataloader", "dataset", "sampler")
+
+explain_module(__name__, "dataloader", "dataset", "sampler")

@@ -7,11 +7,12 @@ from typing import Any
 
 from treadle._errors import ShapeError, UnsupportedError
 from treadle._tensor.files.paths import PathLike, as_path
+from treadle.compat._gaps import Partial
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.recordio import MXIndexedRecordIO
 
 
-class Dataset:
+class Dataset(Partial):
     """Subclass it and define `__getitem__` and `__len__`."""
 
     def __getitem__(self, idx: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle._errors import ArgumentError, ShapeError, UnsupportedError
+from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import ndarray as nd
 
 
@@ -74,7 +75,7 @@ def _stacked(samples: Sequence[Any]) -> Any:
     return nd.array(batch, dtype=batch.dtype)
 
 
-class DataLoader:
+class DataLoader(Partial):
     """Batches are made on the calling thread, so the options after `batchify_fn` have nothing to tune."""
 
     def __init__(

@@ -1,6 +1,6 @@
 """The layers."""
 
-from treadle.compat.mxnet import _names
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.gluon._block import Block
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock, SymbolBlock
 from treadle.compat.mxnet.gluon.nn._activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
@@ -41,4 +41,5 @@ __all__ = [
 ]
 # fmt: on
 
-__getattr__ = _names.missing(__name__, "activations", "basic_layers", "conv_layers")
+
+explain_module(__name__, "activations", "basic_layers", "conv_layers")

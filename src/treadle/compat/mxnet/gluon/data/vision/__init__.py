@@ -1,5 +1,6 @@
 """Images: data sets on disk, and transforms."""
 
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.gluon.data.vision import datasets, transforms
 from treadle.compat.mxnet.gluon.data.vision.datasets import (
     MNIST,
@@ -9,3 +10,5 @@ from treadle.compat.mxnet.gluon.data.vision.datasets import (
 )
 
 __all__ = ["MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset", "datasets", "transforms"]
+
+explain_module(__name__)

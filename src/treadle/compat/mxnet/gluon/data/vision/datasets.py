@@ -13,6 +13,7 @@ import numpy as np
 from treadle._errors import FormatError, MissingFileError
 from treadle._storage import Array
 from treadle._tensor.files.paths import PathLike, as_path, reporting
+from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import image, recordio
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.gluon.data._datasets import Dataset, RecordFileDataset
@@ -105,3 +106,6 @@ class ImageFolderDataset(Dataset):
 
     def __len__(self) -> int:
         return len(self.items)
+
+
+explain_module(__name__)

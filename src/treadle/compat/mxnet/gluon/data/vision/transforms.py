@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compat.mxnet import _names, image
+from treadle.compat._gaps import explain_module
+from treadle.compat.mxnet import image
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.gluon._block import Block
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock
@@ -17,7 +18,6 @@ __all__ = [
     "ToTensor",
 ]
 # fmt: on
-__getattr__ = _names.missing(__name__)
 
 
 class Compose(Sequential):
@@ -91,3 +91,6 @@ class CenterCrop(Resize):
 
     def forward(self, x: Any) -> Any:
         return image.center_crop(x, self._size, self._interpolation)[0]
+
+
+explain_module(__name__)
