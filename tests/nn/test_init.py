@@ -52,6 +52,13 @@ def test_bad_arguments():
         init.xavier_normal_(tr.zeros(3))
     with pytest.raises(ValueError, match="'swish'"):
         init.calculate_gain("swish")
+    layer = nn.Linear(2, 2, bias=False)
+    with pytest.raises(tr.TreadleError, match="normal_: cannot write to a NoneType"):
+        init.normal_(layer.bias)
+    with pytest.raises(tr.TreadleError, match=r"xavier_uniform_: .* Linear; .* weight"):
+        init.xavier_uniform_(layer)
+    with pytest.raises(tr.TreadleError, match=r"scale= .* std="):
+        init.normal_(layer.weight, scale=2)
 
 
 def test_part_of_a_parameter_is_initialised_by_assignment():

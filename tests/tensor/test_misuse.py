@@ -1,17 +1,21 @@
 """Each mistake raises a TreadleError, of the builtin kind, that says what would work."""
 
 import operator
-import warnings
+import re
 
 import numpy as np
 import pytest
 
 import treadle as tr
+from treadle._tensor import misuse
 
 MISTAKES = [
     (lambda x: x.view(-1), AttributeError, r"view.*x\.reshape"),
     (lambda x: x.permute(1, 0), AttributeError, r"permute.*x\.transpose"),
     (lambda x: x.unsqueeze(0), AttributeError, "unsqueeze.*expand_dims"),
+    (lambda x: x.div_(2), AttributeError, "div_.*x /= y"),
+    (lambda x: x.eq(x), AttributeError, "eq.*x == y"),
+    (lambda x: x.normal_(), AttributeError, r"normal_.*nn\.init"),
     (lambda x: tr.cat([x]), AttributeError, r"cat.*tr\.concat"),
     (lambda x: tr.arctan2(x, x), AttributeError, r"arctan2.*tr\.atan2"),
     (lambda x: x.size(), TypeError, r"size\(\).*x\.shape"),
@@ -114,19 +118,23 @@ def test_right_use_is_not_taken_for_a_mistake_once_python_has_specialised_the_co
         fill(holder["x"], n)
         with pytest.raises(TypeError, match="shape"):
             local.size()
-        with pytest.warns(UserWarning, match="temporary"):
+        with pytest.raises(ValueError, match="temporary"):
             local[:][n] = 0
     assert local.tolist() == list(range(1, 201))
     assert enclosed.tolist() == holder["x"].tolist() == [200] * 200
 
 
-def test_filling_a_slice_warns_that_nothing_changed():
-    x = tr.zeros((2, 2))
-    with pytest.warns(UserWarning, match="temporary tensor"):
-        x[0].fill(3)
-    with warnings.catch_warnings(action="error"):
-        x.fill(1)
-    assert x.tolist() == [[1, 1], [1, 1]]
+def test_a_tensor_lists_only_the_attributes_that_it_has():
+    x = tr.ones((2, 2))
+    assert "reshape" in dir(x)
+    assert [name for name in dir(x) if not hasattr(x, name)] == []
+
+
+def test_advice_names_only_what_exists():
+    advice = [*misuse._ATTRIBUTES.values(), *(f"tr.{text}" for text in misuse._FUNCTIONS.values())]
+    roots = {"tr": tr, "nn": tr.nn, "x": tr.ones((2, 2))}
+    for root, path in re.findall(r"\b(tr|nn|x)\.(\w+(?:\.\w+)*)", " ".join(advice)):
+        assert operator.attrgetter(path)(roots[root]) is not None
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

@@ -3,17 +3,18 @@
 import dis
 import functools
 import sys
-import warnings
+from collections.abc import Mapping
 from types import FrameType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from treadle._errors import ArgumentTypeError, SpellingError
 
 _ATTRIBUTES = {
-    "add_": "x += y",
+    "asnumpy": "x.numpy()",
     "bool": "x.astype(tr.bool)",
     "chunk": "tr.split(x, count, axis)",
     "clamp": "x.clip(low, high)",
+    "clamp_": "x[...] = x.clip(low, high)",
     "clone": "x.copy()",
     "contiguous": "x itself, as the compiler chooses the layout",
     "copy_": "x[...] = y",
@@ -25,44 +26,58 @@ _ATTRIBUTES = {
     "expand": "tr.broadcast_to(x, shape)",
     "expand_as": "tr.broadcast_to(x, y.shape)",
     "fill_": "x[...] = value",
+    "flat": "x.ravel()",
     "float": "x.astype(tr.float32)",
     "gather": "tr.take_along_axis(x, indices, axis)",
+    "grad_fn": "x.requires_grad to see whether it is on the tape",
     "half": "x.astype(tr.float16)",
     "index_select": "x.take(indices, axis)",
     "indices": "x.argmax(axis), or tr.argsort(x)",
     "int": "x.astype(tr.int32)",
+    "is_cuda": "x.device",
+    "log_softmax": "nn.functional.log_softmax(x, dim)",
     "long": "x.astype(tr.int64)",
     "masked_fill": "tr.where(mask, value, x)",
-    "matmul": "x @ y",
-    "mm": "x @ y",
-    "mul_": "x *= y",
+    "masked_fill_": "x[mask] = value",
+    "neg": "-x",
+    "nelement": "x.size",
+    "new_zeros": "tr.zeros(shape, x.dtype)",
     "norm": "tr.sqrt((x * x).sum(axis))",
+    "normal_": "nn.init.normal_(x)",
     "numel": "x.size",
     "permute": "x.transpose(*axes)",
-    "pow": "x ** y",
+    "register_hook": "tr.custom_gradient",
+    "relu": "nn.functional.relu(x)",
     "repeat_interleave": "x.repeat(repeats, axis)",
     "requires_grad_": "x.requires_grad = True",
+    "retain_grad": "tr.grad, or a new leaf: x.detach() with requires_grad = True",
     "softmax": "nn.functional.softmax(x, dim)",
     "split": "tr.split(x, count, axis)",
-    "sub_": "x -= y",
     "t": "x.T",
     "to": "x.astype(dtype) or x.to_device(device)",
+    "tobytes": "x.numpy().tobytes()",
     "topk": "tr.top_k(x, k)",
+    "type": "x.astype(dtype)",
     "type_as": "x.astype(y.dtype)",
     "unbind": "tr.unstack(x, axis)",
+    "uniform_": "nn.init.uniform_(x)",
     "unsqueeze": "tr.expand_dims(x, axis) or x[:, None]",
     "values": "x itself, as max, min and sort give only the values",
     "view": "x.reshape(shape)",
     "view_as": "x.reshape(y.shape)",
     "zero_": "x[...] = 0",
-} | {
-    name: f"tr.{name}(x)"
-    for name in ("abs", "exp", "flip", "log", "sigmoid", "sort", "sqrt", "square", "tanh")
 }
+_ARITHMETIC = {"add": "+", "div": "/", "mul": "*", "pow": "**", "sub": "-"}
+_OPERATORS = {"eq": "==", "ge": ">=", "gt": ">", "le": "<=", "lt": "<", "ne": "!=", "matmul": "@", "mm": "@"}
+_UNARY = "abs ceil cos exp flip floor isnan log rsqrt sigmoid sign sin sort sqrt square tanh tril triu unique"
+_ATTRIBUTES |= {name: f"x {symbol} y" for name, symbol in (_ARITHMETIC | _OPERATORS).items()}
+_ATTRIBUTES |= {f"{name}_": f"x {symbol}= y" for name, symbol in _ARITHMETIC.items()}
+_ATTRIBUTES |= {name: f"tr.{name}(x)" for name in _UNARY.split()}
 
 _FUNCTIONS = {
     "absolute": "abs",
     "as_tensor": "asarray",
+    "autograd": "grad, or tr.custom_gradient",
     "bmm": "matmul",
     "cat": "concat",
     "clamp": "clip",
@@ -70,17 +85,25 @@ _FUNCTIONS = {
     "cuda": '__array_namespace_info__().devices() to see whether "cuda" is there',
     "device": 'settings(device="cuda"), or the name itself as in x.to_device("cuda")',
     "double": "float64",
+    "flatten": "reshape",
     "float": "float32",
+    "FloatTensor": "asarray(data, tr.float32)",
     "from_numpy": "asarray",
     "gather": "take_along_axis",
     "half": "float16",
-    "InferenceSession": "Runner, or treadle.compat.onnxruntime",
     "inference_mode": "no_grad",
+    "InferenceSession": "Runner, or treadle.compat.onnxruntime",
+    "int": "int32",
+    "is_tensor": "Tensor with isinstance",
+    "loadtxt": "asarray(np.loadtxt(path))",
+    "log_softmax": "nn.functional.log_softmax",
     "long": "int64",
+    "LongTensor": "asarray(data, tr.int64)",
     "manual_seed": "random.seed",
     "mm": "matmul",
     "mod": "remainder",
     "ndarray": "Tensor",
+    "norm": "sqrt((x * x).sum(axis))",
     "permute": "permute_dims",
     "power": "pow",
     "rand": "random.uniform",
@@ -89,6 +112,9 @@ _FUNCTIONS = {
     "randn_like": "random.normal(shape=x.shape)",
     "randperm": "random.permutation",
     "relu": "nn.functional.relu",
+    "savez": "save, with a dict",
+    "seed": "random.seed",
+    "set_grad_enabled": "no_grad",
     "set_num_threads": "settings(threads=n) in a `with` block, or TREADLE_THREADS",
     "softmax": "nn.functional.softmax",
     "tensor": "asarray",
@@ -103,18 +129,20 @@ def missing_function(name: str) -> SpellingError:
     return SpellingError(f"module 'treadle' has no attribute {name!r}{advice}")
 
 
-def _refuse(name: str, ours: str, *_: object) -> NoReturn:
-    raise SpellingError(f"Tensor has no attribute {name!r}; use {ours}")
+def _refuse(name: str, ours: str, owner: object, *_: object) -> NoReturn:
+    raise SpellingError(f"{type(owner).__name__} has no attribute {name!r}; use {ours}")
 
 
-def explain_attributes(cls: type) -> None:
+def explain_attributes(cls: type, advice: Mapping[str, str] = _ATTRIBUTES) -> None:
     """Properties, because a `__getattr__` would slow every other attribute down."""
-    for name, ours in _ATTRIBUTES.items():
+    for name, ours in advice.items():
         refuse = functools.partial(_refuse, name, ours)
         setattr(cls, name, property(refuse, refuse, doc=f"Use {ours}."))
+    # Or an editor would offer these names as completions.
+    cls.__dir__ = lambda self: [x for x in object.__dir__(self) if x not in advice]  # type: ignore[assignment,method-assign,misc]
 
 
-def _instruction(frame: FrameType) -> tuple[str, int]:
+def instruction(frame: FrameType) -> tuple[str, int]:
     code, position = frame.f_code.co_code, frame.f_lasti
     while dis.opname[code[position]] == "CACHE":  # Python 3.12 points past an instruction that is hot
         position -= 2
@@ -123,35 +151,6 @@ def _instruction(frame: FrameType) -> tuple[str, int]:
 
 def refuse_call_of_size(caller: FrameType) -> None:
     """`size` is a plain int, so only the caller's bytecode tells that `x.size()` is about to fail."""
-    name, argument = _instruction(caller)
+    name, argument = instruction(caller)
     if name == "LOAD_METHOD" or (sys.version_info >= (3, 12) and name == "LOAD_ATTR" and argument & 1):
         raise ArgumentTypeError("Tensor.size() is PyTorch's spelling; use x.shape, or x.shape[axis]")
-
-
-class _Probe:
-    def __setitem__(self, key: None, counts: list[int]) -> None:
-        counts.append(sys.getrefcount(self))
-
-    def fill(self, counts: list[int]) -> None:
-        counts.append(sys.getrefcount(self))
-
-
-_counts: list[int] = []
-_Probe()[None] = _counts
-_Probe().fill(_counts)
-TEMPORARY, TEMPORARY_IN_METHOD = _counts
-"""What `sys.getrefcount(self)` gives in `__setitem__` and in a method, if nothing else refers to `self`."""
-
-
-def is_assigning(caller: FrameType) -> bool:
-    return _instruction(caller)[0].startswith("STORE")
-
-
-def warn_of_lost_write(target: Any, caller: FrameType) -> None:
-    # Newer Pythons do not count every reference from a local variable.
-    if all(x is not target for x in caller.f_locals.values()):
-        warnings.warn(
-            "this writes to a temporary tensor, so the one it came from is unchanged: a slice is a value, "
-            "not a view; for x[i][j] = v, write x[i, j] = v",
-            stacklevel=3,
-        )

@@ -16,7 +16,7 @@ from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, Gradie
 from treadle._graph.dtypes import DType, is_float
 from treadle._graph.node import Node, Shape
 from treadle._storage import Array
-from treadle._tensor import misuse
+from treadle._tensor import misuse, temporaries
 from treadle._tensor.devices import meet
 from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import RECORDING, TRACE
@@ -217,9 +217,10 @@ class Tensor:
         return subscripts.read(self, key)
 
     def __setitem__(self, key: Any, values: Operand) -> None:
-        if sys.getrefcount(self) <= misuse.TEMPORARY and misuse.is_assigning(sys._getframe(1)):
-            misuse.warn_of_lost_write(self, sys._getframe(1))
+        temporary = sys.getrefcount(self) <= temporaries.ASSIGNED_TO
         self._rebind(subscripts.written(self, key, values))
+        if temporary:
+            temporaries.refuse_assignment(self, sys._getframe(1))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -359,10 +360,9 @@ class Tensor:
         """A tensor that can be written apart from this one. Gradients flow through it."""
         return conversion.asarray(self, copy=True)
 
+    @temporaries.writes_to("self", "for x[key].fill(v), write x[key] = v")
     def fill(self, value: Operand) -> None:
         """`x[...] = value`."""
-        if sys.getrefcount(self) <= misuse.TEMPORARY_IN_METHOD:
-            misuse.warn_of_lost_write(self, sys._getframe(1))
         self[...] = value
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:

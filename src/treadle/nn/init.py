@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 import treadle as tr
 from treadle import random
 from treadle._errors import ArgumentError, ArgumentTypeError, GradientError, ShapeError
+from treadle._tensor.functions.calls import explained
+from treadle._tensor.temporaries import writes_to
 from treadle._tensor.tensor import Tensor
 from treadle.random import Generator
 
@@ -32,6 +36,22 @@ __all__ = [
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in "123")]
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
+_REPAIR = "under tr.no_grad(), write p[key] = nn.init.normal_(p[key]), or the like"
+
+Initialiser = TypeVar("Initialiser", bound=Callable[..., Tensor])
+
+
+def _initialiser(function: Initialiser) -> Initialiser:
+    @functools.wraps(function)
+    def checked(tensor: Any, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(tensor, Tensor):
+            raise ArgumentTypeError(
+                f"{function.__name__}: cannot write to a {type(tensor).__name__}; "
+                "pass a tensor, such as a layer's weight"
+            )
+        return function(tensor, *args, **kwargs)
+
+    return cast(Initialiser, writes_to("tensor", _REPAIR)(explained(checked)))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -43,12 +63,10 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _write(tensor: Tensor, value: Any) -> Tensor:
-    if not isinstance(tensor, Tensor):
-        raise ArgumentTypeError(f"init: cannot write to a {type(tensor).__name__}; pass a tensor")
     if tensor._local()._entry is not None:
         raise GradientError(
             "init: this tensor was computed from a parameter, which a write to it would leave unchanged: "
-            "a slice is a value, not a view; under tr.no_grad(), write p[key] = nn.init.normal_(p[key])"
+            f"a slice is a value, not a view; {_REPAIR}"
         )
     with tr.no_grad():
         tensor._rebind(tr.broadcast_to(tr.asarray(value, tensor.dtype, tensor.device), tensor.shape))
@@ -63,34 +81,41 @@ def _fans(tensor: Tensor) -> dict[str, int]:
     return {"fan_in": max(inputs * math.prod(window), 1), "fan_out": max(outputs * math.prod(window), 1)}
 
 
+@_initialiser
 def constant_(tensor: Tensor, val: float) -> Tensor:
     return _write(tensor, val)
 
 
+@_initialiser
 def zeros_(tensor: Tensor) -> Tensor:
     return _write(tensor, 0)
 
 
+@_initialiser
 def ones_(tensor: Tensor) -> Tensor:
     return _write(tensor, 1)
 
 
+@_initialiser
 def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ShapeError(f"eye_: shape {tensor.shape} is not a matrix")
     return _write(tensor, tr.eye(*tensor.shape))
 
 
+@_initialiser
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
     return _write(tensor, (generator or random).uniform(a, b, tensor.shape, tensor.dtype))
 
 
+@_initialiser
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     return _write(tensor, (generator or random).normal(mean, std, tensor.shape, tensor.dtype))
 
 
+@_initialiser
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -122,11 +147,13 @@ def _xavier_deviation(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_fans(tensor).values()))
 
 
+@_initialiser
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     bound = math.sqrt(3) * _xavier_deviation(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
+@_initialiser
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     return normal_(tensor, 0.0, _xavier_deviation(tensor, gain), generator)
 
@@ -138,6 +165,7 @@ def _kaiming_deviation(tensor: Tensor, slope: float, mode: str, nonlinearity: st
     return calculate_gain(nonlinearity, slope) / math.sqrt(fans[mode])
 
 
+@_initialiser
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -149,6 +177,7 @@ def kaiming_uniform_(
     return uniform_(tensor, -bound, bound, generator)
 
 
+@_initialiser
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -159,6 +188,7 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
 
 
+@_initialiser
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer, with the trailing axes flattened."""
     _fans(tensor)

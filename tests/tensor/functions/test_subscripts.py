@@ -118,16 +118,6 @@ def test_a_slice_is_a_value():
     assert_close([x, row], [[[0, 0], [0, 2]], [1, 0]])
 
 
-def test_writing_to_a_temporary_warns():
-    x = tr.zeros((2, 2))
-    with pytest.warns(UserWarning, match=r"unchanged.*x\[i, j\] = v") as caught:
-        x[0][1] = 5
-        x[0][:1] += 5
-        x.reshape(-1)[0] = 5
-    assert [warning.filename for warning in caught] == [__file__] * 3
-    assert not x.any()
-
-
 def test_a_write_keeps_the_dtype():
     x = tr.zeros(3, tr.int8)
     x[:2] = tr.asarray([[1.9, -1.9]])
