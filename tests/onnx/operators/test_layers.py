@@ -48,6 +48,13 @@ def test_batch_norm_trained_when_it_had_more_outputs_before_opset_14():
     Node("BatchNormalization", X, *STATISTICS, outputs=3, opset=9).check(*expected)
 
 
+def test_a_rotary_cache_could_be_as_wide_as_half_the_head_in_onnx_1_19():
+    cosines, sines = normal(2, 3, 4), normal(2, 3, 4) + 1
+    options = {"rotary_embedding_dim": 4, "opset": 23}
+    (expected,) = Node("RotaryEmbedding", QUERY, cosines[..., :2], sines[..., :2], **options).run()
+    Node("RotaryEmbedding", QUERY, cosines, sines, **options).check(expected)
+
+
 def test_lrn_of_even_size_reaches_further_up():
     squares = np.pad(X**2, [(0, 0), (0, 1), (0, 0), (0, 0)])
     Node("LRN", X, size=2, alpha=2.0, beta=1.0).check(X / (1 + squares[:, :-1] + squares[:, 1:]))

@@ -130,14 +130,15 @@ def rotary_embedding(
     angles = []
     for cache in (cos_cache, sin_cache):
         check_rank(cache, "a cache", 3 if position_ids is None else 2)
-        if 2 * cache.shape[-1] != turned or turned > heads.shape[3]:
+        # onnx 1.19 defined a cache as wide as half the head, of which the first columns count.
+        if 2 * cache.shape[-1] not in (turned, heads.shape[3]) or turned % 2 or turned > heads.shape[3]:
             raise ShapeError(
                 f"a cache of shape {cache.shape} cannot turn {turned} of {heads.shape[3]} features"
             )
         if position_ids is not None:
             check_rank(position_ids, "position_ids", 2)
             cache = cache[as_index("position_ids", position_ids, cache.shape[0], wrap=False)]
-        angles.append(cache[:, None])
+        angles.append(cache[:, None, :, : turned // 2])
     y = attention.rotate(heads, angles[0], angles[1], bool(interleaved))
     return _join_heads(y) if x.ndim == 3 else y
 
