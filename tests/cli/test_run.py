@@ -12,6 +12,27 @@ def test_inputs_come_from_archives_or_named_files(treadle, network, inputs):
     assert outcome.json["outputs"]["y"]["values"] == network["y"].tolist()
 
 
+@pytest.mark.parametrize("argument", ["unnamed.npz", "named.pb", "unnamed.pb", "x=other.pb", "x=~/named.pb"])
+def test_an_input_may_be_saved_in_other_ways(treadle, write_model, tmp_path, monkeypatch, argument):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_model("g (double[2] x) => (double[2] y) { y = Neg(x) }")
+    np.savez("unnamed.npz", x := np.array([0.1, 2]))
+    for path, name in {"named.pb": "x", "unnamed.pb": None, "other.pb": "other"}.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(x, name), path)
+    assert treadle("run", "model.onnx", argument, "--json").json["outputs"]["y"]["values"] == [-0.1, -2]
+
+
+def test_files_that_are_not_just_the_inputs_are_explained(treadle, network, tmp_path):
+    np.savez("labelled.npz", x=network["x"], labels=[0, 1])
+    (tmp_path / "model.pb").write_bytes((tmp_path / "model.onnx").read_bytes())
+    (tmp_path / "x.csv").write_text("1,2,3,4\n5,6,7,8\n")
+    advice = {"labelled.npz": "NAME=labelled.npz", "model.pb": "TensorProto", "x.csv": "loadtxt"}
+    for path, message in advice.items():
+        outcome = treadle("run", "model.onnx", path, "--json")
+        assert outcome.code == 2
+        assert message in outcome.json["error"]
+
+
 def test_inner_values_are_shown_and_saved(treadle, network):
     outcome = treadle(
         "run", "model.onnx", "inputs.npz", "--output", "product", "--output", "y", "-o", "out.npz"

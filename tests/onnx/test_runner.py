@@ -1,4 +1,5 @@
 import gc
+import io
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,46 @@ def test_calls_in_the_manner_of_onnxruntime_are_explained():
         tr.Runner(MLP, providers=["CPUExecutionProvider"])
     with pytest.raises(tr.TreadleError, match=r"the call is run\(feeds=None\)"):
         tr.Runner(MLP).run(None, {"input": X})
+
+
+@pytest.mark.parametrize(("source", "advice"), [(io.BytesIO(), "getvalue"), (tr.nn.ReLU(), "export it")])
+def test_says_how_to_get_a_model_from_another_object(source, advice):
+    with pytest.raises(TypeError, match=advice):
+        tr.Runner(source)
+
+
+@pytest.mark.parametrize(
+    ("shape", "advice"), [((3, 4, 5), r"x\[None\]"), ((2, 4, 5, 3), "moveaxis"), ((2, 3, 4, 6), "`inputs`")]
+)
+def test_an_image_in_another_layout_gets_the_repair(shape, advice):
+    runner = tr.Runner(model("g (float[N, 3, 4, 5] x) => (float[N, 3, 4, 5] y) { y = Neg(x) }"))
+    with pytest.raises(ValueError, match=advice):
+        runner.run({"x": np.zeros(shape, np.float32)})
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("suffix", [".json", ".onnxtxt", ".textproto"])
+def test_a_model_saved_as_text_gets_the_repair(tmp_path, suffix):
+    onnx.save(model(DIFFERENCE), path := tmp_path / f"model{suffix}")
+    with pytest.raises(tr.TreadleError, match=r"onnx\.save\(onnx\.load") as caught:
+        tr.Runner(path)
+    assert "HTML" not in str(caught.value)
+
+
+def test_a_module_is_not_fed_like_a_runner():
+    with pytest.raises(tr.TreadleError, match=r"module\(\*\*feeds\)"):
+        tr.onnx.load(MLP)({"input": X})
+
+
+def test_habits_from_sessions_and_modules_are_explained():
+    runner = tr.Runner(model(DIFFERENCE))
+    with pytest.raises(TypeError, match=r"runner\.run\({'a': array, 'b': array}\)"):
+        runner(X)
+    with pytest.raises(AttributeError, match=r"get_inputs.*print\(runner\).*InferenceSession"):
+        runner.get_inputs()
+    with pytest.raises(AttributeError, match=r"parameters.*tr\.onnx\.load"):
+        runner.parameters()
+    assert repr(runner) == "<Runner from 'a' (float32[2]), 'b' (float32[2]) to 'y'>"
 
 
 def test_gives_any_value_of_the_graph():

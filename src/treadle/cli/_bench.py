@@ -30,7 +30,7 @@ def prepare(
     path: Path, inputs: Sequence[str], outputs: Sequence[str] | None, shapes: Sequence[str]
 ) -> tuple[Runner, Feeds]:
     model = load_model(path)
-    return Runner(model, outputs=outputs), complete_inputs(cut(model.graph, outputs), inputs, shapes)
+    return Runner._of(model, outputs=outputs), complete_inputs(cut(model.graph, outputs), inputs, shapes)
 
 
 def latency(runner: Runner, feeds: Feeds, runs: int | None, warmup: int) -> Report:

@@ -36,13 +36,13 @@ def check(
 ) -> Report:
     model = load_model(path)
     graph = cut(model.graph, outputs)
-    runner = Runner(model, outputs=outputs)
+    runner = Runner._of(model, outputs=outputs)
     feeds = complete_inputs(graph, inputs, shapes)
     # The outputs are computed as `run` computes them. Asking for inner values too would undo the fusion.
     results = runner.run(feeds)
     names = list(dict.fromkeys([*(name for _, name in _values_made(graph)), *results]))
     if against == "reference":
-        expected = Runner(model, outputs=names, device="reference").run(feeds)
+        expected = Runner._of(model, outputs=names, device="reference").run(feeds)
     else:
         expected = _onnxruntime(path, names, feeds)
     if tolerance is None:
@@ -51,7 +51,7 @@ def check(
     errors = {name: relative_error(value, expected[name]) for name, value in results.items()}
     diverging = [name for name, error in errors.items() if error > tolerance]
     with_nan = [name for name, value in results.items() if _has_nan(value)]
-    values = Runner(model, outputs=names).run(feeds) | results if diverging or with_nan else expected
+    values = Runner._of(model, outputs=names).run(feeds) | results if diverging or with_nan else expected
     divergence = _first_divergence(cut(graph, diverging), values, expected, tolerance)
     nan = _first_nan(cut(graph, with_nan or None), {**values, **feeds})
 

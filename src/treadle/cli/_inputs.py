@@ -1,8 +1,10 @@
 """A model's inputs, from files or made up."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,8 +12,11 @@ from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph.node import Shape
 from treadle._storage import Array
+from treadle._tensor.conversion import asarray
 from treadle._tensor.files import load
+from treadle._tensor.tensor import Tensor
 from treadle.onnx._feeds import check_shape, describe
+from treadle.onnx._files import read_tensor
 from treadle.onnx._interpreter import inputs_read
 from treadle.onnx._model import Declaration, Graph
 
@@ -29,24 +34,38 @@ def _read(graph: Graph, argument: str) -> dict[str, Array]:
     # Both a name and a path may hold "=", so the model's own names decide where to split.
     name = max((x.name for x in graph.inputs if argument.startswith(f"{x.name}=")), key=len, default=None)
     required = [x.name for x in graph.required_inputs]
-    path = argument if name is None else argument[len(name) + 1 :]
+    path = os.path.expanduser(argument if name is None else argument[len(name) + 1 :])
     try:
-        content = load(path)
+        arrays = _arrays(path)
     except FileNotFoundError:
         if name is None and "=" in argument:
             raise ArgumentError(
                 f"{argument!r} is neither a file nor NAME=FILE for one of {required}"
             ) from None
         raise
-    if isinstance(content, dict):
-        if name is not None and name not in content and len(content) != 1:
-            raise ArgumentError(f"{path!r} holds {list(content)}, but not {name!r}")
-        if name is None:
-            return {key: tensor.numpy() for key, tensor in content.items()}
-        content = content[name if name in content else next(iter(content))]
+    known = [x.name for x in graph.inputs]
+    unnamed = list(arrays) in ([""], ["arr_0"]) and arrays.keys().isdisjoint(known)  # as by savez(path, x)
+    if name is None and not unnamed:
+        if unknown := [key for key in arrays if key not in known]:
+            raise ArgumentError(
+                f"input not found: {path!r} holds {unknown}, but the model takes {required}; "
+                f"to take one input from it, write NAME={path}"
+            )
+        return {key: tensor.numpy() for key, tensor in arrays.items()}
     if name is None and len(required) != 1:
         raise ArgumentError(f"the model takes {required}, so say which {path!r} is, as NAME={path}")
-    return {name or required[0]: content.numpy()}
+    name = name or required[0]
+    if name not in arrays and len(arrays) != 1:
+        raise ArgumentError(f"{path!r} holds {list(arrays)}, but not {name!r}")
+    return {name: arrays[name if name in arrays else next(iter(arrays))].numpy()}
+
+
+def _arrays(path: str) -> dict[str, Tensor]:
+    if path.lower().endswith(".pb"):
+        name, array = read_tensor(Path(path))
+        return {name: asarray(array, array.dtype, "cpu")}
+    content = load(path)
+    return content if isinstance(content, dict) else {"": content}
 
 
 def choose_shapes(

@@ -21,7 +21,7 @@ def run(
     path: Path, inputs: Sequence[str], outputs: Sequence[str] | None, target: Path | None, with_values: bool
 ) -> Report:
     model = load_model(path)
-    results = _arrays_in(Runner(model, outputs=outputs).run(read_inputs(model.graph, inputs)))
+    results = _arrays_in(Runner._of(model, outputs=outputs).run(read_inputs(model.graph, inputs)))
     summaries = {name: _summary(array, with_values) for name, array in results.items()}
     rows = [
         (

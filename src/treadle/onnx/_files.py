@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from treadle._errors import ArgumentTypeError, FileError, FormatError, MissingFileError
 from treadle._storage import Array
+from treadle._tensor.files.paths import reporting
 from treadle.onnx import _wire
 from treadle.onnx._arrays import ArrayReader
 
@@ -22,6 +23,7 @@ _SIGNATURES = {
     b"\x89HDF": "an HDF5 file, such as a Keras model; convert it to ONNX",
     b"\x1f\x8b": "a gzip archive; unpack it",
     b"GGUF": "a GGUF model",
+    b"<\n   ir_version": "text",
     b"<": "HTML or XML, perhaps a web page that was saved in place of the download",
     b"{": "JSON",
 }
@@ -30,6 +32,14 @@ _SIGNATURES_AT_AN_OFFSET = {
     (4, b"ORTM"): "in onnxruntime's own .ort format; use the .onnx file that it was made from",
     (8, b'{"'): "a safetensors file, which has weights but no graph; read it with tr.load",
 }
+_TEXT_SUFFIXES = (".json", ".onnxjson", ".onnxtxt", ".pbtxt", ".prototxt", ".textproto", ".txtpb")
+"""Those for which `onnx.save` writes text."""
+_OBJECTS = {
+    "getvalue": "pass its .getvalue()",
+    "read": "pass its path, or its .read()",
+    "forward": "export it to an .onnx file first",
+}
+"""What to do with another object, by a method that gives it away."""
 
 
 def read(source: Source) -> tuple[ModelProto, ArrayReader]:
@@ -42,18 +52,38 @@ def read(source: Source) -> tuple[ModelProto, ArrayReader]:
         model, blocks = _parse(io.BytesIO(source), "the model's data")
         return model, ArrayReader(blocks)
     if not isinstance(source, str | os.PathLike):
-        raise ArgumentTypeError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
+        advice = next((f"; {text}" for name, text in _OBJECTS.items() if hasattr(source, name)), "")
+        raise ArgumentTypeError(
+            f"a model is a path, bytes or a ModelProto, not {type(source).__name__}{advice}"
+        )
     name = repr(os.fspath(source))
     try:
         with open(source, "rb") as file:
             model, blocks = _parse(file if file.seekable() else io.BytesIO(file.read()), name)
-    except FormatError:
-        raise
+    except FormatError as error:
+        if Path(os.fsdecode(source)).suffix not in _TEXT_SUFFIXES:
+            raise
+        raise FormatError(
+            f"{error}. If it holds ONNX as text, convert it with onnx.save(onnx.load({name}), 'model.onnx')"
+        ) from None
     except FileNotFoundError:
         raise MissingFileError(f"invalid filename: {name} does not exist") from None
     except (OSError, ValueError) as error:
         raise FileError(f"invalid filename: cannot read {name}: {error}") from None
     return model, ArrayReader(blocks, Path(os.fsdecode(source)).absolute())
+
+
+def read_tensor(path: Path) -> tuple[str, Array]:
+    """The name and value of a TensorProto, the form of the test data that comes with many models."""
+    with reporting("read", path):
+        data = path.read_bytes()
+    try:
+        proto = TensorProto.FromString(data)
+    except DecodeError:
+        proto = TensorProto()
+    if not proto.data_type:
+        raise FormatError(f"{str(path)!r} is not a whole ONNX TensorProto")
+    return proto.name, ArrayReader(path=path.absolute()).dense(proto)
 
 
 def _parse(file: io.BufferedIOBase, name: str) -> tuple[ModelProto, list[Array]]:

@@ -1,7 +1,7 @@
 """An ONNX model as a module that can be trained."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,10 @@ class OnnxModule(Module):
         declared = {x.name: x for x in graph.inputs}
         names = [x.name for x in graph.required_inputs]
         given = dict(zip(names, args, strict=False))
+        if any(isinstance(x, Mapping) for x in args):
+            raise ArgumentTypeError(
+                f"the model takes {names} by position or by name, so write module(**feeds)"
+            )
         if len(args) > len(names) or not given.keys().isdisjoint(kwargs):
             raise ArgumentTypeError(f"the model takes {names}, but got {len(args)} values and {list(kwargs)}")
         given = {x.name: None for x in graph.required_inputs if "optional" in x.containers} | given | kwargs

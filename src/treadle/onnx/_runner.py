@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from treadle._storage import Array, Buffer
 from treadle._tensor import trees
 from treadle._tensor.devices import choose_device
 from treadle._tensor.functions.calls import explained
+from treadle._tensor.misuse import explain_attributes
 from treadle._tensor.staging import SIGNATURES, Staged, record
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
@@ -44,13 +45,31 @@ class Runner:
     @explained
     def __init__(
         self,
-        model: Source | Model,
+        model: Source,
         inputs: Mapping[str, Sequence[int]] | None = None,
         outputs: Sequence[str] | None = None,
         device: str | None = None,
         threads: int | None = None,
     ) -> None:
-        model = model if isinstance(model, Model) else load_model(model)
+        self._start(
+            model if isinstance(model, Model) else load_model(model), inputs, outputs, device, threads
+        )
+
+    @classmethod
+    def _of(cls, model: Model, *args: Any, **kwargs: Any) -> Self:
+        """A runner of a model that is loaded already, whose weights it shares."""
+        runner = cls.__new__(cls)
+        runner._start(model, *args, **kwargs)
+        return runner
+
+    def _start(
+        self,
+        model: Model,
+        inputs: Mapping[str, Sequence[int]] | None = None,
+        outputs: Sequence[str] | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+    ) -> None:
         graph = cut(model.graph, outputs)
         self._model: Model | None = replace(model, graph=graph)
         self._declared = {declared.name: declared for declared in graph.inputs}
@@ -134,6 +153,18 @@ class Runner:
         self._model = self._program = self._results = None
         self._staged, self._checked, self._buffers = Recent(LAYOUTS), Recent(SIGNATURES), {}
 
+    def __repr__(self) -> str:
+        inputs = ", ".join(_feeds.describe(self._declared[name]) for name in self._required)
+        return f"<Runner from {inputs or 'no inputs'} to {', '.join(map(repr, self._names))}>"
+
+    def _refuse_call(self, *args: object, **kwargs: object) -> NoReturn:
+        feeds = ", ".join(f"{name!r}: array" for name in self._required)
+        raise ArgumentTypeError(
+            f"a Runner is not called; use runner.run({{{feeds}}}), or tr.onnx.load for a module to call"
+        )
+
+    __call__ = functools.partialmethod(_refuse_call)  # not a function, so not listed as a public method
+
     def __enter__(self) -> Self:
         return self
 
@@ -143,7 +174,7 @@ class Runner:
     def __reduce__(self) -> tuple[Any, ...]:
         self._open()
         arguments = self._model, self._fixed, self._names, self._device, self._threads
-        return type(self), arguments, {"_buffers": {name: x.copy() for name, x in self._buffers.items()}}
+        return self._of, arguments, {"_buffers": {name: x.copy() for name, x in self._buffers.items()}}
 
     def _open(self) -> Program:
         if (program := self._program) is None:
@@ -209,6 +240,22 @@ class Runner:
                 declared, feed.shape, exact=shape is not None or declared.name in self._buffers
             )
         return feed
+
+
+_SESSION = "treadle.compat.onnxruntime.InferenceSession"
+explain_attributes(
+    Runner,
+    dict.fromkeys(
+        ["get_inputs", "get_outputs", "input_names", "inputs", "output_names"],
+        f"print(runner) to see the inputs and outputs, or {_SESSION} to list them",
+    )
+    | dict.fromkeys(["get_modelmeta", "get_providers", "set_providers"], _SESSION)
+    | dict.fromkeys(["io_binding", "run_with_iobinding"], "runner.input(name) and runner.output(name)")
+    | dict.fromkeys(["forward", "infer", "predict"], "runner.run({name: array})")
+    | dict.fromkeys(
+        ["eval", "parameters", "state_dict", "to", "train"], "tr.onnx.load, which gives a module"
+    ),
+)
 
 
 def _zeros(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -24,7 +24,7 @@ class BackendRep(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto) -> None:
         loaded = load_model(model)
-        self._runner = Runner(loaded)
+        self._runner = Runner._of(loaded)
         self._required = [declared.name for declared in loaded.graph.required_inputs]
         self._inputs = [declared.name for declared in loaded.graph.inputs]
         self._outputs = [declared.name for declared in loaded.graph.outputs]

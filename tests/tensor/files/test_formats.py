@@ -167,6 +167,7 @@ FOREIGN = {
     "labels.npy in .* holds <U3": zip_bytes({"labels.npy": npy_bytes(np.array(["cat"]))}),
     "notes.txt in .* is not a NumPy array": zip_bytes({"notes.txt": b"hello"}),
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
+    "an image; decode it": b"\x89PNG\r\n\x1a\n" + bytes(8),
     "web page": b"<!DOCTYPE html>",
     "compressed": gzip.compress(npy_bytes(SMALL)),
     "starts with b'1,2,3": b"1,2,3\n4,5,6\n",

@@ -14,6 +14,7 @@ _FOREIGN = {
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "a web page, perhaps from a failed download",
     (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed, and must be unpacked first",
     (b"\x89HDF",): "an HDF5 file",
+    (b"\x89PNG", b"\xff\xd8\xff", b"GIF8"): "an image; decode it, as with Pillow, and save the array",
     (b"GGUF",): "a GGUF file",
 }
 
@@ -29,7 +30,8 @@ def identify(where: str, suffix: str, head: bytes) -> Format:
     if suffix == ".onnx":
         raise FormatError(f"load: {where} is named as an ONNX model; open it with tr.onnx.load or tr.Runner")
     found = next((text for starts, text in _FOREIGN.items() if head.startswith(starts)), None)
+    advice = "; read it with numpy.loadtxt, and save the array" if suffix in (".csv", ".tsv", ".txt") else ""
     raise FormatError(
         f"load: {where} is not .npy, .npz or .safetensors; it "
-        + (f"is {found}" if found else f"starts with {head[:16]!r}")
+        + (f"is {found}" if found else f"starts with {head[:16]!r}{advice}")
     )
