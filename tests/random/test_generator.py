@@ -217,3 +217,9 @@ def test_a_slice_of_a_host_draw_takes_its_own_parameters():
         return Generator(0).negative_binomial(np.arange(1.0, 5.0)[:, None], np.linspace(0.1, 0.9, 50))
 
     assert sample()[2:, ::-7].tolist() == sample().numpy()[2:, ::-7].tolist()
+
+
+def test_shuffling_a_slice_is_refused_since_it_would_change_nothing():
+    x = tr.arange(6).reshape(2, 3)
+    with pytest.raises(tr.TreadleError, match=r"x\[key\] = tr\.random\.permutation"):
+        tr.random.shuffle(x[0])
