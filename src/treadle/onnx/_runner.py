@@ -51,9 +51,7 @@ class Runner:
         device: str | None = None,
         threads: int | None = None,
     ) -> None:
-        self._start(
-            model if isinstance(model, Model) else load_model(model), inputs, outputs, device, threads
-        )
+        self._start(load_model(model), inputs, outputs, device, threads)
 
     @classmethod
     def _of(cls, model: Model, *args: Any, **kwargs: Any) -> Self:
