@@ -75,8 +75,8 @@ def test_large_weights_bypass_protobuf_wherever_they_are(tmp_path):
     loaded, data = _loading.load_model(path), path.read_bytes()
     assert _wire.parse(io.BytesIO(data))[0].ByteSize() < 1000
     path.write_bytes(data[:-99])  # a loaded model no longer needs its file
-    for source in [loaded, data]:
-        assert_array_equal(run(source, [1]), (1 + w) * w[::-1])
+    for runner in [tr.Runner._of(loaded), tr.Runner(data)]:
+        assert_array_equal(runner.run({"x": floats(1)})["y"], (1 + w) * w[::-1])
     with pytest.raises(tr.TreadleError, match="truncated"):
         tr.Runner(path)
 
