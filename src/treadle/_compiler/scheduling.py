@@ -7,7 +7,16 @@ from functools import singledispatchmethod
 from treadle._compiler.emitter import Emitter, allocate
 from treadle._compiler.inlining import must_store
 from treadle._compiler.layouts import around, as_matrices, as_panels, order_for_reshape
-from treadle._compiler.operations import Contiguous, Contract, Merge, Pack, Slide, TransformTiles, Winograd
+from treadle._compiler.operations import (
+    Balance,
+    Contiguous,
+    Contract,
+    Merge,
+    Pack,
+    Slide,
+    TransformTiles,
+    Winograd,
+)
 from treadle._compiler.terms import (
     Term,
     address,
@@ -259,6 +268,11 @@ class Scheduler(Emitter):
             edge = spread.crop((*lead, range(count, count + 1), range(rest, rest + -rest % operation.lanes)))
             self.store(edge, Term("apply", node.dtype, (number(0, edge.shape),), operation=Cast(node.dtype)))
         return load(target)
+
+    @_term.register
+    def _(self, operation: Balance, node: Node) -> Term:
+        panels = self._memory(node.inputs[0])
+        return load(self.core("balance", operation, [panels], allocate(node.dtype, node.shape)))
 
     @_term.register
     def _(self, operation: Contract, node: Node) -> Term:

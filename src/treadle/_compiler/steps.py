@@ -18,6 +18,7 @@ Kind = Literal[
     "row",
     "reduce",
     "gemm",
+    "balance",
     "winograd",
     "tiles",
     "chain",

@@ -37,7 +37,15 @@ def check(function, *shapes, limit=1e-5):
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 700, 130), (7, 1100, 65), (301, 50, 197), (9, 70_001, 20), (130, 520, 256), (50, 300, 1)],
+    [
+        (1, 700, 130),
+        (7, 1100, 65),
+        (301, 50, 197),
+        (9, 70_001, 20),
+        (130, 520, 256),
+        (50, 300, 1),
+        (20, 385, 97),
+    ],
 )
 def test_matmul(target, rows, depth, columns):
     check(lambda a, b: tr.tanh(a @ b / depth), (rows, depth), (depth, columns))
@@ -50,6 +58,8 @@ def test_matmul(target, rows, depth, columns):
         ((2, 24, 30, 19), 70, {"padding": 1}),
         ((1, 70, 7, 7), 130, {"padding": 1}),
         ((3, 17, 13, 14), 33, {"padding": (0, 2)}),
+        ((2, 21, 17, 15), 100, {"padding": 1, "stride": 2}),
+        ((1, 20, 9, 9), 194, {"stride": 2, "groups": 2}),
         ((2, 3, 33, 35), 20, {"padding": 1, "stride": 2}),
         ((2, 40, 15, 15), 40, {"padding": 1, "stride": 2, "groups": 40}),
         ((2, 32, 12, 12), 48, {"dilation": 2, "groups": 2}),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -179,6 +180,13 @@ class Value:
             f"shufflevector {self}, {other if other is not None else self}, <{len(indices)} x i32> <{mask}>",
             lanes=len(indices),
         )
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes into a scalar, by halves."""
+        if self.lanes <= 2:
+            return combine(self.lane(0), self.lane(1)) if self.lanes == 2 else self
+        half = self.lanes // 2
+        return combine(*(self.shuffle(list(range(n, n + half))) for n in (0, half))).fold(combine)
 
     def any(self) -> Value:
         if self.lanes == 1:

@@ -12,7 +12,13 @@ from treadle._storage import Buffer
 def build(graph: Graph) -> CompiledPlan:
     target = targets.current()
     settings = _settings.current()
-    machine = Machine(target.vector_bytes, len(target.tile_rows), settings.fast_algorithms, settings.threads)
+    machine = Machine(
+        target.vector_bytes,
+        len(target.tile_rows),
+        settings.fast_algorithms,
+        settings.threads,
+        spare_adders=target.spare_adders,
+    )
 
     def fold(plan: Plan) -> list[Buffer]:
         return CompiledPlan(plan, target).run([], Buffer.together(plan.signatures))

@@ -39,10 +39,8 @@ SPINS_PER_YIELD = 1 << 8
 AFFINITY_BYTES = 128
 
 
-def _call_kernel(step: Pointer, bases: Pointer, first: Value, last: Value, scratch: Pointer) -> None:
-    step.builder.perform(
-        step.pointer_at(KERNEL, uint8), step.pointer_at(ARGUMENTS, int64), bases, first, last, scratch
-    )
+def _call_kernel(step: Pointer, *parameters: Pointer | Value | int) -> None:
+    step.builder.perform(step.pointer_at(KERNEL, uint8), step.pointer_at(ARGUMENTS, int64), *parameters)
 
 
 def _work(pool: Pointer, number: Value) -> None:
@@ -59,9 +57,8 @@ def _work(pool: Pointer, number: Value) -> None:
                 step, size = pool.pointer_at(STEP, int64), pool[CHUNK]
                 scratch = pool.pointer_at(SCRATCH, uint8) + number * pool[SCRATCH_STRIDE]
                 first = step[FIRST] + chunk * size
-                _call_kernel(
-                    step, pool.pointer_at(BASES, int64), first, minimum(first + size, step[LAST]), scratch
-                )
+                last = minimum(first + size, step[LAST])
+                _call_kernel(step, pool.pointer_at(BASES, int64), first, last, scratch, finished.value)
                 finished.value += 1
             seen.value = claim + 1
     with builder.when(finished.value > 0):
@@ -146,7 +143,7 @@ def _emit_run(builder: Builder) -> None:
         items = step[LAST] - step[FIRST]
         shared = leads & (threads > 1) & (items > step[GRAIN])
         with builder.when(~shared):
-            _call_kernel(step, bases, step[FIRST], step[LAST], scratch)
+            _call_kernel(step, bases, step[FIRST], step[LAST], scratch, 0)
         with builder.when(shared):
             size = maximum(step[GRAIN], (items - 1) / (threads * CHUNKS_EACH) + 1)
             chunks = (items - 1) / size + 1

@@ -2,7 +2,18 @@
 
 from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.targets import Target
-from treadle._backends.cpu.kernels import chain, gemm, map, reduce, scan, scatter, tiling, window, winograd
+from treadle._backends.cpu.kernels import (
+    chain,
+    gemm,
+    map,
+    pairing,
+    reduce,
+    scan,
+    scatter,
+    tiling,
+    window,
+    winograd,
+)
 from treadle._backends.cpu.launch import Launch
 from treadle._compiler.steps import Kind, Step
 
@@ -11,6 +22,7 @@ _TEMPLATES: dict[Kind, chain.Prepare] = {
     "row": reduce.prepare,
     "reduce": reduce.prepare,
     "gemm": gemm.prepare,
+    "balance": pairing.prepare,
     "winograd": winograd.prepare,
     "tiles": tiling.prepare,
     "window": window.prepare,

@@ -10,8 +10,9 @@ from treadle._backends.codegen.frame import Locate, ceiling, round_up
 from treadle._backends.codegen.space import Offsets, Operand, Space, arrange, divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
-from treadle._backends.cpu.kernels import multiply
+from treadle._backends.cpu.kernels import multiply, pairing
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
+from treadle._compiler.operations import Balance, Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
 from treadle._graph.dtypes import DType, int64, uint8
@@ -19,6 +20,8 @@ from treadle._graph.dtypes import DType, int64, uint8
 DEPTH_BLOCK = 512
 """A block of a panel, at most 512 x 256 bytes, fits the second level beside the next one."""
 MOST_ROWS = 256
+MOST_SCALED_ROWS = 96
+"""A paired product holds a copy of its rows, which shares the cache with them."""
 ROW_BLOCK_BYTES = 1 << 19
 ITEMS_EACH = 8
 CACHED_BYTES = 1 << 18
@@ -52,9 +55,10 @@ class Sizes(NamedTuple):
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     formula, views = formula_of(step)
     (a, b), lead = step.operands, len(step.shape) - 1
-    assert a.storage is not None
+    assert a.storage is not None and isinstance(step.operation, Contract)
     dtype, columns = a.storage.dtype, step.shape[-1]
-    panels, depth, width = b.shape[-3:]
+    (panels, _, width), depth = b.shape[-3:], math.prod(a.shape[lead:])
+    slab_depth = step.operation.slab_depth
     batch_axes = [axis for axis in range(lead) if b.strides[axis]]
     row_axes = [axis for axis in range(lead) if not b.strides[axis]]
     starts = [View(x.storage, x.offset, step.shape, (*x.strides[:lead], 0)) for x in (a, b)]
@@ -63,11 +67,12 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     rows = math.prod(step.shape[axis] for axis in row_axes)
     batches, height = grid.rows // rows, multiply.height(target, dtype, width)
     most = min(max(ROW_BLOCK_BYTES // (depth * dtype.itemsize), MOST_ROWS // 2), MOST_ROWS)
+    most = MOST_SCALED_ROWS if slab_depth else most
     # Threads that split the rows each read all of `b`, so they do that only to even out their shares.
     items, threads = batches * panels * ceiling(rows, most), _settings.current().threads
     if items % threads and items < ITEMS_EACH * threads:
         most = min(most, max(rows * batches * panels // (ITEMS_EACH * threads), 4 * height))
-    row_block, depth_block = balanced(rows, most, height), balanced(depth, DEPTH_BLOCK)
+    row_block, depth_block = balanced(rows, most, height), slab_depth or balanced(depth, DEPTH_BLOCK)
     whole = depth_block < depth or row_block <= SHORT_BLOCK * height
     strip = row_block if whole else min(max(STRIP_DEPTH // depth, 2), 8) * height
     bare = len(formula.instructions) == len(formula.stores) == 1 and views[0].strides[-1] == 1
@@ -93,18 +98,26 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     )
 
     depths = multiply.offsets(a.shape[lead:], a.strides[lead:])
-    routines = multiply.routines(target, dtype, width, columns)
-    arguments = [*sizes, depths.ctypes.data, *routines, *grid.arguments]
-    scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
+    arguments = [*sizes, depths.ctypes.data, *multiply.routines(target, dtype, width, columns)]
+    tables, scratch = [depths], round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
+    if slab_depth:
+        tables.append(pairing.pieces(depths, slab_depth, target.vector_bytes // 4))
+        paired_routines = multiply.routines(target, dtype, width, columns, pairing.sums)
+        arguments += [scratch, tables[-1].ctypes.data, *paired_routines]
+        scratch += pairing.ScaledRows.size(row_block * ceiling(depth, slab_depth))
     cycles = grid.rows * panels * width / (target.vector_bytes // 4) * (depth + formula.cycles)
-    kernel = code(emit, target, dtype, formula, grid.operands)
-    return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch, [depths])
+    kernel = code(emit, target, dtype, formula, grid.operands, slab_depth > 0)
+    items = batches * sizes.row_blocks * panels
+    return Launch(kernel, arguments + grid.arguments, items, cycles, scratch, tables)
 
 
-def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...]) -> None:
+def emit(
+    builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...], pairs: bool
+) -> None:
     frame = Chunk(builder)
     sizes = frame.words(Sizes)
     depths, full_routine, last_routine = frame.pointer(int64), frame.pointer(uint8), frame.pointer(uint8)
+    scaled = pairing.ScaledRows(frame, sizes.row_block, sizes.depth, sizes.depth_block) if pairs else None
     top = Point(frame, formula, operands)
     space, (a, b) = top.space, (len(operands) - 2, len(operands) - 1)
     starts = frame.scratch.view(int64)
@@ -119,6 +132,8 @@ def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Opera
         with builder.when(item.equals(frame.first) | panel.equals(0)):
             for row, offsets in space.rows(first, last):
                 starts[row - first], b_start.value, target_end.value = offsets[a], offsets[b], offsets[0]
+            if scaled:
+                scaled.hold(block, space.pointer(a), starts, last - first, depths)
         is_last = panel.equals(sizes.panels - 1)
         routine = full_routine.unless(is_last, last_routine)
         right = space.pointer(b) + (b_start.value + panel * sizes.panel_stride)
@@ -129,16 +144,19 @@ def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Opera
         for strip in builder.loop(first, last, sizes.strip):
             end = minimum(strip + sizes.strip, last)
             place = target_end.value + (strip + 1 - last) * sizes.target_stride + first_column
+            rest_of_b = Variable(right)
             for k in builder.loop(0, sizes.depth, sizes.depth_block):
+                block_of_b = rest_of_b.value + (Balance.HEADER if pairs else 0) * sizes.b_stride
+                rest_of_b.value = block_of_b + sizes.depth_block * sizes.b_stride
                 depth = minimum(sizes.depth_block, sizes.depth - k)
                 # Each strip fetches its share of the block of `b` that comes next.
                 share = divide((strip - first) * depth, last - first)[0]
-                ahead = right + select(sizes.pace.equals(0), 0, k + depth + share) * sizes.b_stride
+                ahead = block_of_b + select(sizes.pace.equals(0), 0, depth + share) * sizes.b_stride
                 product = multiply.Product(
                     a=space.pointer(a),
                     rows=starts + (strip - first),
                     depths=depths + k,
-                    b=right + k * sizes.b_stride,
+                    b=block_of_b,
                     sums=sums.unless(straight, space.pointer(0).view(dtype) + place),
                     ahead=ahead,
                     row_count=end - strip,
@@ -148,7 +166,10 @@ def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Opera
                     adds=k,
                     pace=sizes.pace,
                 )
-                builder.perform(routine, *product)
+                if scaled:
+                    scaled.multiply(product, k, strip - first, is_last, routine)
+                else:
+                    builder.perform(routine, *product)
             for row, offsets in space.rows(strip, select(straight, strip, end)):
                 with builder.when(sizes.warms.differs(0)):
                     _prefetch(space, space.advance(offsets, sizes.strip)[:a], first_column)

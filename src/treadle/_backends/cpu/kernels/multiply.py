@@ -7,6 +7,7 @@ an image. `b` and `sums` are a whole number of vectors wide. Each sum is made in
 tile it falls in. Meanwhile the routine prefetches from `ahead`, in steps of `pace` bytes.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +38,14 @@ class Product(NamedTuple):
     pace: Any
 
 
-def routines(target: Target, dtype: DType, width: int, columns: int) -> list[int]:
+Sums = Callable[[Product, Value, int, tuple[int, ...], Variable[Pointer]], list[list[Value]]]
+"""Emits a tile's sums, given its first row, its number of rows, its vectors and where to prefetch."""
+
+
+def routines(target: Target, dtype: DType, width: int, columns: int, sums: Sums | None = None) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
     lanes = target.vector_bytes // dtype.itemsize
-    return [code(emit, target, dtype, _vectors(n, lanes)) for n in (width, (columns - 1) % width + 1)]
+    return [code(emit, target, dtype, _vectors(n, lanes), sums) for n in (width, (columns - 1) % width + 1)]
 
 
 def _vectors(columns: int, lanes: int) -> tuple[int, ...]:
@@ -72,7 +77,7 @@ def offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any,
     return table
 
 
-def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...]) -> None:
+def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...], sums: Sums | None = None) -> None:
     pointers = [builder.pointer_parameter(kind) for kind in (dtype, int64, int64, dtype, dtype, uint8)]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
@@ -83,19 +88,14 @@ def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...]) -> None:
         count = select((left > tallest) & (left < tallest + 3), left >> 1, minimum(left, tallest))
         for rows in range(tallest, 0, -1):
             with builder.when(count.equals(rows)):
-                _tile(builder, product, first, rows, vectors, ahead)
+                _store(product, first, (sums or _sums)(product, first, rows, vectors, ahead))
         done.value = first + count
 
 
-def _tile(
-    builder: Builder,
-    product: Product,
-    first: Value,
-    rows: int,
-    vectors: tuple[int, ...],
-    ahead: Variable[Pointer],
-) -> None:
-    dtype = product.a.dtype
+def _sums(
+    product: Product, first: Value, rows: int, vectors: tuple[int, ...], ahead: Variable[Pointer]
+) -> list[list[Value]]:
+    builder, dtype = first.builder, product.a.dtype
     lanes = builder.target.vector_bytes // dtype.itemsize
     starts = [product.a + product.rows[first + row] for row in range(rows)]
     sums = [[Variable(builder.constant(0, dtype, n)) for n in vectors] for _ in range(rows)]
@@ -111,10 +111,16 @@ def _tile(
             ahead.value.prefetch()
             ahead.value += product.pace
         b.value += product.b_stride
+    return [[total.value for total in totals] for totals in sums]
+
+
+def _store(product: Product, first: Value, sums: list[list[Value]]) -> None:
+    builder = first.builder
+    lanes = builder.target.vector_bytes // product.a.dtype.itemsize
     places = [
-        (product.sums + ((first + row) * product.sums_stride + vector * lanes), sums[row][vector])
-        for row in range(rows)
-        for vector in range(len(vectors))
+        (product.sums + ((first + row) * product.sums_stride + vector * lanes), Variable(total))
+        for row, totals in enumerate(sums)
+        for vector, total in enumerate(totals)
     ]
     with builder.when(product.adds.differs(0)):
         for place, total in places:

@@ -89,11 +89,4 @@ def _stashes(frame: Chunk, sizes: Sizes) -> Callable[[int], Pointer]:
 
 def _across(fold: Instruction, vector: Value) -> Value:
     """The fold of all lanes, in every lane."""
-    lanes = vector.lanes
-    while vector.lanes > 1:
-        half = vector.lanes // 2
-        low, high = (
-            vector.shuffle(list(range(n, n + half))) if half > 1 else vector.lane(n) for n in (0, half)
-        )
-        vector = combine(fold, low, high)
-    return vector.spread(lanes)
+    return vector.fold(lambda low, high: combine(fold, low, high)).spread(vector.lanes)
