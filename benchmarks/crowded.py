@@ -1,8 +1,8 @@
 """How a model fares on a busy machine: python crowded.py MODEL.onnx ...
 
 Each system runs with a thread for every core, first beside twice as many busy loops as there are cores,
-and then as that many copies of itself. Mean times are given over its time alone on one thread. Treadle falls
-short above 3.
+and then as that many copies of itself. Mean times are given over its time alone on one thread, as the
+median of several rounds, since the machine's own speed drifts. Treadle falls short above 3.
 """
 
 import multiprocessing
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import workloads
 
-SECONDS, LIMIT = 3.0, 3.0
+SECONDS, ROUNDS, LIMIT = 2.0, 5, 3.0
 CORES = workloads.THREADS
 SYSTEMS = "onnxruntime", "treadle"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -57,13 +57,18 @@ def measure(system: str, model: str, threads: int, copies: int = 1, loops: int =
             process.join()
 
 
+def one_round(system: str, model: str) -> tuple[float, float, float]:
+    beside_loops = measure(system, model, CORES, loops=2 * CORES)
+    alone = measure(system, model, 1)
+    return alone, beside_loops / alone, measure(system, model, CORES, copies=2 * CORES) / alone
+
+
 def main(models: list[str]) -> int:
     short = []
     for model in models:
         for system in SYSTEMS:
-            alone = measure(system, model, 1)
-            beside_loops = measure(system, model, CORES, loops=2 * CORES) / alone
-            among_copies = measure(system, model, CORES, copies=2 * CORES) / alone
+            rounds = [one_round(system, model) for _ in range(ROUNDS)]
+            alone, beside_loops, among_copies = map(statistics.median, zip(*rounds, strict=True))
             print(
                 f"{Path(model).stem:16} {system:12} alone on one thread {alone * 1e3:7.3g} ms  "
                 f"beside busy loops {beside_loops:.2f}x  among copies {among_copies:.2f}x",

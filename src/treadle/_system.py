@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -122,6 +123,13 @@ def yield_function() -> int:
     if sys.platform == "win32":
         return _address(ctypes.windll.kernel32.SwitchToThread)
     return _address(ctypes.CDLL(None).sched_yield)
+
+
+def clock_function() -> tuple[int, int]:
+    """The address of clock_gettime, and its name for the monotonic clock; zeros without them."""
+    if sys.platform == "win32":
+        return 0, 0
+    return _address(ctypes.CDLL(None).clock_gettime), time.CLOCK_MONOTONIC
 
 
 def affinity_functions() -> list[int]:

@@ -11,7 +11,7 @@ import pytest
 from treadle import _settings
 from treadle._backends import Plans
 from treadle._backends.codegen.frame import CALL, round_up
-from treadle._backends.cpu import executable, pool
+from treadle._backends.cpu import executable, teamwork
 from treadle._compiler import memory
 from treadle._storage import Buffer
 from treadle._tensor import evaluation
@@ -71,9 +71,9 @@ def guarded(end):
 
     def step_by_step(plan, bases, address, count):
         launches = {words.ctypes.data: x for words, x in zip(plan._arguments, plan._launches, strict=True)}
-        for record in np.array((ctypes.c_int64 * pool.STEP_WORDS * count).from_address(address)):
-            launch = launches[record[pool.ARGUMENTS]]
-            record[pool.ARGUMENTS] = space.copy(np.array(launch.arguments, np.int64)).ctypes.data
+        for record in np.array((ctypes.c_int64 * teamwork.STEP_WORDS * count).from_address(address)):
+            launch = launches[record[teamwork.ARGUMENTS]]
+            record[teamwork.ARGUMENTS] = space.copy(np.array(launch.arguments, np.int64)).ctypes.data
             scratch = [space.take(launch.scratch_bytes) for _ in range(_settings.current().threads + 1)]
             bases[CALL + 1], bases[CALL + 2] = space.address + scratch[0], scratch[1] - scratch[0]
             call(plan, bases, record.ctypes.data, 1)
@@ -83,7 +83,7 @@ def guarded(end):
             Buffer, "__init__", lambda x, array, owned=True: initialise(x, space.copy(array), owned)
         )
         patch.setattr(memory, "_Arena", lambda: space)
-        patch.setattr(executable, "_take_arena", lambda *_: space.arena)
+        patch.setattr(executable, "take_arena", lambda *_: space.arena)
         patch.setattr(executable, "prepare", with_guarded_tables)
         patch.setattr(executable.CompiledPlan, "_call", step_by_step)
         patch.setattr(evaluation, "_plans", Plans(64))  # these plans hold for this space only

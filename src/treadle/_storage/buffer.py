@@ -77,8 +77,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        shape, dtype = self.signature
-        return math.prod(shape) * dtype.itemsize
+        return self.array.nbytes
 
     def part(self, start: int, shape: tuple[int, ...]) -> "Buffer":
         """A run of the elements, in the same memory."""

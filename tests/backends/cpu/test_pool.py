@@ -8,7 +8,7 @@ import pytest
 
 import treadle as tr
 from treadle._backends.codegen.frame import CALL, FIRST_BUFFER
-from treadle._backends.cpu import pool
+from treadle._backends.cpu import pool, teamwork
 
 
 def product(n=0):
@@ -66,12 +66,12 @@ def test_the_others_take_the_share_of_a_worker_that_is_held_up():
         else:
             held.wait(60)
             done.append((first, last))
-            if len(done) == 3 * pool.CHUNKS_EACH - 1:
+            if len(done) == 3 * teamwork.CHUNKS_EACH - 1:
                 rest_done.set()
 
-    run(3, 3 * pool.CHUNKS_EACH, kernel)
+    run(3, 3 * teamwork.CHUNKS_EACH, kernel)
     assert done[-1] == ("held", True)
-    assert len(set(done)) == len(done) == 3 * pool.CHUNKS_EACH
+    assert len(set(done)) == len(done) == 3 * teamwork.CHUNKS_EACH
 
 
 def test_a_caller_that_finds_the_pool_busy_works_alone():
@@ -86,3 +86,29 @@ def test_each_item_is_done_once(items):
     run(3, items, lambda *span: spans.append(span))
     firsts, lasts = zip(*sorted(spans), strict=True)
     assert (*firsts, items) == (0, *lasts)
+
+
+def test_a_worker_that_holds_up_the_caller_is_charged_and_returns_after_its_rest(monkeypatch):
+    monkeypatch.setattr(pool, "_pools", {})
+    words = ctypes.cast(pool.pool_of(2), ctypes.POINTER(ctypes.c_int64))
+    forgiven_at = teamwork.MEMBERS + teamwork.LINE + teamwork.FORGIVEN_AT
+    caller = threading.get_ident()
+
+    def run_with_worker(stall):
+        joined, began = threading.Event(), time.monotonic()
+
+        def kernel(first, last):
+            if threading.get_ident() == caller:
+                joined.wait(60)
+            else:
+                joined.set()
+                time.sleep(stall * (time.monotonic() - began + 0.001))  # in units of the caller's work
+
+        run(2, 2, kernel)
+        return joined.is_set()
+
+    assert run_with_worker(stall=20)
+    assert words[forgiven_at] > 0
+    words[forgiven_at] = 2**62
+    assert run_with_worker(stall=0)
+    assert words[forgiven_at] < 2**62  # a rest leaves only the debt that is allowed

@@ -1,7 +1,6 @@
 """A plan, bound to machine code."""
 
 import array
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treadle import _settings
+from treadle._backends.bound import LARGEST_IDLE_ARENA, BoundPlan, take_arena
 from treadle._backends.codegen.frame import (
     ABSOLUTE,
     ARENA,
@@ -25,8 +25,8 @@ from treadle._backends.codegen.targets import Target
 from treadle._backends.cpu import host, pool
 from treadle._backends.cpu.kernels import prepare
 from treadle._backends.cpu.launch import Launch
-from treadle._compiler.plan import Plan, describe
-from treadle._compiler.report import StepReport
+from treadle._backends.cpu.teamwork import FIRST, LAST
+from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
@@ -42,7 +42,6 @@ LONGEST_CALL = 5e8
 SLICE_SECONDS = 0.1
 FROM_DISK_BYTES = 1 << 27
 """A step that moves this much may be waiting for a disk, at a few cycles for each byte."""
-LARGEST_IDLE_ARENA = 1 << 30
 
 _arenas: list[Buffer] = []  # idle, and shared by all plans
 after_fork(_arenas.clear)  # one that was spilled would be shared with the parent
@@ -60,11 +59,10 @@ class Call:
     """Whether no live state has been written yet, so that the run may still be abandoned."""
 
 
-class CompiledPlan:
+class CompiledPlan(BoundPlan):
     def __init__(self, plan: Plan, target: Target) -> None:
-        self._plan, self._steps = plan, plan.placement.steps
-        self._native, self._overwrites = pool.runner(), sorted(plan.overwrites.items())
-        self._fresh_signatures = [plan.signatures[number] for number in plan.fresh]
+        super().__init__(plan)
+        self._native = pool.runner()
         self._locate = locator(plan, lambda constant: constant.address)
         self._launches = [
             Launch(0, (), 0, 0) if step.kind == "host" else prepare(step, self._locate, target)
@@ -113,12 +111,11 @@ class CompiledPlan:
     def run(
         self, inputs: Sequence[Buffer], targets: Sequence[Buffer] = (), clock: list[float] | None = None
     ) -> list[Buffer]:
-        """Given a `clock`, run the steps one by one, and note the time before each and at the end."""
         settings, stride = _settings.current(), self._scratch_stride
         threads, arena_bytes, outputs = settings.threads, self._plan.placement.arena_bytes, list(targets)
         for shape, dtype in self._fresh_signatures[len(targets) :]:
             outputs.append(Buffer.empty(shape, dtype))
-        arena = _take_arena(arena_bytes + threads * stride, settings.memory_limit)
+        arena = take_arena(_arenas, Buffer, arena_bytes + threads * stride, settings.memory_limit)
         start = arena.address
         bases = array.array(
             "q", (0, start, 0, 0, 0, pool.pool_of(threads), start + arena_bytes, stride, 0, 0)
@@ -140,14 +137,6 @@ class CompiledPlan:
         for output, source in self._overwrites:
             outputs.insert(output, inputs[source])
         return outputs
-
-    def report(self, inputs: Sequence[Buffer] | None = None) -> list[StepReport]:
-        if inputs is None:
-            return [describe(step) for step in self._steps]
-        clock: list[float] = []
-        self.run(inputs, (), clock)
-        spans = itertools.pairwise(clock)
-        return [describe(step, end - start) for step, (start, end) in zip(self._steps, spans, strict=True)]
 
     def _call(self, bases: "array.array[int]", address: int, count: int) -> None:
         bases[CALL + 3], bases[CALL + 4] = address, count
@@ -197,11 +186,11 @@ class CompiledPlan:
     def _run_in_slices(self, call: Call, bases: "array.array[int]", report: Callable[[float], None]) -> None:
         """One long step, a moment at a time, letting go of the pages of files behind it."""
         record = call.records[0].copy()
-        items, least = int(record[pool.LAST]), 2 * _settings.current().threads
+        items, least = int(record[LAST]), 2 * _settings.current().threads
         first, count = 0, int(items * LONGEST_CALL / 4 / call.cycles)
         while first < items:
             count = max(count, least)
-            record[pool.FIRST], record[pool.LAST] = first, (first := min(first + count, items))
+            record[FIRST], record[LAST] = first, (first := min(first + count, items))
             start = time.perf_counter()
             self._call(bases, record.ctypes.data, 1)
             release_pages()
@@ -213,13 +202,3 @@ def _grain(launch: Launch) -> int:
     if launch.serial or launch.cycles < 3 * SHORTEST_CHUNK:
         return launch.items
     return math.ceil(launch.items * SHORTEST_CHUNK / launch.cycles)
-
-
-def _take_arena(size: int, limit: int) -> Buffer:
-    try:
-        if size <= (arena := _arenas.pop()).array.size <= limit:
-            return arena
-        del arena  # first, so that its bytes are back in the budget
-    except IndexError:
-        pass
-    return Buffer.empty((max(size, 4096),), uint8)

@@ -34,6 +34,11 @@ class DeviceBuffer(Buffer):
     def signature(self) -> Signature:
         return self._signature
 
+    @property
+    def nbytes(self) -> int:
+        shape, dtype = self._signature
+        return math.prod(shape) * dtype.itemsize
+
     @cached_property
     def array(self) -> Array:  # type: ignore[override]
         return connected().read(self.pointer, Buffer.empty(*self._signature).array)

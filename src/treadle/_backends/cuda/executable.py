@@ -5,7 +5,6 @@ addresses as they stand, so there is a graph for each set of those that recurs.
 """
 
 import array
-import itertools
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from treadle._backends import reference
+from treadle._backends.bound import LARGEST_IDLE_ARENA, BoundPlan, take_arena
 from treadle._backends.codegen.frame import ARENA, BAD_EXTENT, FIRST_BUFFER, locator, round_up
 from treadle._backends.cuda.buffer import DeviceBuffer, fill, origin
 from treadle._backends.cuda.driver import Matrices, connected
 from treadle._backends.cuda.kernels import TEMPLATES
 from treadle._compiler.layouts import as_matrices
-from treadle._compiler.plan import Plan, describe
-from treadle._compiler.report import StepReport
+from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
@@ -33,8 +32,6 @@ ALIGNMENT = 256
 LARGEST_PACKED = 1 << 16
 """In bytes. Inputs from the host of up to this size travel with `bases`, in one copy."""
 LARGEST_STAGED = 1 << 24
-LARGEST_IDLE_ARENA = 1 << 30
-"""A larger one goes back to the pool, where tensors can use it."""
 GRAPHS = 16
 
 Bases = Sequence[int]
@@ -75,10 +72,9 @@ class Stretch:
         return driver.replay(graph)
 
 
-class DevicePlan:
+class DevicePlan(BoundPlan):
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._steps = plan, plan.placement.steps
-        self._fresh_signatures = [plan.signatures[number] for number in plan.fresh]
+        super().__init__(plan)
         self._locate = locator(plan, lambda constant: _resident(constant).pointer)
         self._table_start = round_up(plan.placement.arena_bytes, ALIGNMENT)
         self._stretches = list(self._cut(alone=False))
@@ -128,7 +124,6 @@ class DevicePlan:
     def run(
         self, inputs: Sequence[Buffer], targets: Sequence[Buffer] = (), clock: list[float] | None = None
     ) -> list[Buffer]:
-        """Given a `clock`, run the steps one by one, and note the time before each and at the end."""
         driver = connected()
         outputs: list[Buffer] = [DeviceBuffer.empty(*signature) for signature in self._fresh_signatures]
         inputs = [DeviceBuffer.like(x) if x.on_host and x.nbytes > LARGEST_STAGED else x for x in inputs]
@@ -152,7 +147,7 @@ class DevicePlan:
         for number, target in enumerate(targets):
             driver.read(bases[FIRST_BUFFER + len(inputs) + number], target.array)
             outputs[number] = target
-        for output, source in sorted(self._plan.overwrites.items()):
+        for output, source in self._overwrites:
             home = inputs[source]
             assert isinstance(home, DeviceBuffer)
             home.overwritten()
@@ -183,7 +178,7 @@ class DevicePlan:
             starts[number] = round_up(end, ALIGNMENT)
             end = starts[number] + inputs[number].nbytes
 
-        arena, driver = _take_arena(self._table_start + end), connected()
+        arena, driver = take_arena(_arenas, DeviceBuffer, self._table_start + end), connected()
         bases[ARENA], table = arena.pointer, arena.pointer + self._table_start
         for number, start in starts.items():
             bases[FIRST_BUFFER + number] = table + start
@@ -213,27 +208,9 @@ class DevicePlan:
         slot, start = self._locate(target)
         connected().copy(bases[slot] + start, result.address, result.array.nbytes)
 
-    def report(self, inputs: Sequence[Buffer] | None = None) -> list[StepReport]:
-        if inputs is None:
-            return [describe(step) for step in self._steps]
-        clock: list[float] = []
-        self.run(inputs, (), clock)
-        spans = itertools.pairwise(clock)
-        return [describe(step, end - start) for step, (start, end) in zip(self._steps, spans, strict=True)]
-
 
 def _resident(constant: Buffer) -> DeviceBuffer:
     """Plans share the GPU's copy of a constant, for as long as any of them holds the original."""
     if isinstance(constant, DeviceBuffer):
         return constant
     return _uploaded.get(constant) or _uploaded.setdefault(constant, DeviceBuffer.like(constant))
-
-
-def _take_arena(size: int) -> DeviceBuffer:
-    try:
-        if size <= (arena := _arenas.pop()).nbytes:
-            return arena
-        del arena  # first, so that its memory can be part of the next
-    except IndexError:
-        pass
-    return DeviceBuffer.empty((size,), uint8)
