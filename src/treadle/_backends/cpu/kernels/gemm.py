@@ -1,5 +1,6 @@
 """Matrix products and direct convolution, with an epilogue. An item is a block of rows times one panel."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from treadle._compiler.operations import Balance, Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
 from treadle._graph.dtypes import DType, int64, uint8
+from treadle._graph.node import Shape
+from treadle._storage import Array
 
 DEPTH_BLOCK = 512
 """A block of a panel, at most 512 x 256 bytes, fits the second level beside the next one."""
@@ -97,18 +100,23 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         target_stride=target_stride,
     )
 
-    depths = multiply.offsets(a.shape[lead:], a.strides[lead:])
-    arguments = [*sizes, depths.ctypes.data, *multiply.routines(target, dtype, width, columns)]
-    tables, scratch = [depths], round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
+    tables = _tables(a.shape[lead:], a.strides[lead:], slab_depth, target.vector_bytes // 4)
+    arguments = [*sizes, tables[0].ctypes.data, *multiply.routines(target, dtype, width, columns)]
+    scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     if slab_depth:
-        tables.append(pairing.pieces(depths, slab_depth, target.vector_bytes // 4))
         paired_routines = multiply.routines(target, dtype, width, columns, pairing.sums)
-        arguments += [scratch, tables[-1].ctypes.data, *paired_routines]
+        arguments += [scratch, tables[1].ctypes.data, *paired_routines]
         scratch += pairing.ScaledRows.size(row_block * ceiling(depth, slab_depth))
     cycles = grid.rows * panels * width / (target.vector_bytes // 4) * (depth + formula.cycles)
     kernel = code(emit, target, dtype, formula, grid.operands, slab_depth > 0)
     items = batches * sizes.row_blocks * panels
     return Launch(kernel, arguments + grid.arguments, items, cycles, scratch, tables)
+
+
+@functools.lru_cache(16)  # a model's layers have a few kinds of row between them
+def _tables(shape: Shape, strides: Shape, slab_depth: int, lanes: int) -> tuple[Array, ...]:
+    depths = multiply.offsets(shape, strides)
+    return (depths, pairing.pieces(depths, slab_depth, lanes)) if slab_depth else (depths,)
 
 
 def emit(
