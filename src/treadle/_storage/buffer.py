@@ -17,6 +17,8 @@ from treadle._storage.references import ALONE
 Array = NDArray[Any]
 ALIGN_FROM = 1 << 12  # aligning costs a microsecond, more than it saves on less than a page
 
+_word_at, _OBJECT_HEAD = ctypes.c_size_t.from_address, object.__basicsize__
+
 
 class Buffer:
     """A row-major, aligned array in native byte order.
@@ -24,13 +26,12 @@ class Buffer:
     Memory that is not `owned` (a user's array, a mapped file) is never written.
     """
 
-    __slots__ = ("__weakref__", "_address", "array", "owned")
+    __slots__ = ("__weakref__", "array", "owned")
     on_host: ClassVar[bool] = True
 
     def __init__(self, array: Array, owned: bool = True) -> None:
         self.array = array
         self.owned = owned
-        self._address = 0
 
     @classmethod
     def empty(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Self:
@@ -68,7 +69,7 @@ class Buffer:
         """Share the array's memory if kernels can read it as it is, and copy it otherwise."""
         flags = array.flags
         if flags.c_contiguous and flags.aligned and array.dtype.isnative:
-            return cls(array, owned=False)
+            return cls(array, False)
         return cls.copy_of(array, array.dtype.newbyteorder("="))
 
     @property
@@ -85,12 +86,8 @@ class Buffer:
 
     @property
     def address(self) -> int:
-        if not self._address:
-            try:  # a third of the time of `ctypes.data`, but only for writable memory
-                self._address = ctypes.addressof(ctypes.c_char.from_buffer(self.array))  # type: ignore[arg-type]
-            except (TypeError, ValueError):
-                self._address = self.array.ctypes.data
-        return self._address
+        """What NumPy's `PyArray_DATA` reads, in a tenth of the time of `array.ctypes.data`."""
+        return _word_at(id(self.array) + _OBJECT_HEAD).value
 
     def export(self) -> Array:
         """A read-only view. While it lives, the buffer is not `reusable`."""

@@ -17,7 +17,6 @@ class DeviceBuffer(Buffer):
 
     def __init__(self, shape: Shape, dtype: DType, pointer: int, holder: object, owned: bool = True) -> None:
         self._signature, self.pointer, self._holder, self.owned = (shape, dtype), pointer, holder, owned
-        self._address = 0
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DType) -> Self:
@@ -46,7 +45,6 @@ class DeviceBuffer(Buffer):
     def overwritten(self) -> None:
         """Forget the copy on the host. Those who hold it keep the old value."""
         vars(self).pop("array", None)
-        self._address = 0
 
     def part(self, start: int, shape: Shape) -> Buffer:
         dtype = self._signature[1]
