@@ -219,7 +219,7 @@ def test_a_slice_of_a_host_draw_takes_its_own_parameters():
     assert sample()[2:, ::-7].tolist() == sample().numpy()[2:, ::-7].tolist()
 
 
-def test_shuffling_a_slice_is_refused_since_it_would_change_nothing():
+def test_shuffling_a_slice_warns_that_it_changes_nothing():
     x = tr.arange(6).reshape(2, 3)
-    with pytest.raises(tr.TreadleError, match=r"x\[key\] = tr\.random\.permutation"):
+    with pytest.warns(UserWarning, match=r"x\[key\] = tr\.random\.permutation"):
         tr.random.shuffle(x[0])

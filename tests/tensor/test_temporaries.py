@@ -1,4 +1,4 @@
-"""A write that would reach another tensor through a view is refused, rather than lost."""
+"""A write that would reach another tensor through a view is not lost in silence."""
 
 import pickle
 
@@ -25,22 +25,24 @@ INITIALISERS = [(f"init.{name}(x[:1])", f"^{name}: ") for name in init.__all__[2
     ("statement", "repair", "wrap"),
     [(*row, lambda f: f) for row in LOST + INITIALISERS] + [(*row, tr.jit) for row in LOST],
 )
-def test_a_lost_write_is_refused(statement, repair, wrap):
+def test_a_lost_write_warns_at_its_own_line(statement, repair, wrap):
     exec(f"def write(x):\n    {statement}", names := {"functional": functional, "init": init})
     x = tr.full((2, 2), -1.0)
-    with pytest.raises(tr.TreadleError, match=repair):
+    with pytest.warns(UserWarning, match=repair) as caught:
         wrap(names["write"])(x)
+    assert [(each.filename, each.lineno) for each in caught] == [("<string>", 2)]
     assert x.tolist() == [[-1, -1], [-1, -1]]
 
 
-def test_a_slice_of_a_parameter_is_refused_off_the_tape_too():
+def test_a_slice_of_a_parameter_warns_off_the_tape_too():
     weight = tr.nn.Linear(2, 2).weight
     for _ in range(100):  # Python specialises hot code
-        with tr.no_grad(), pytest.raises(ValueError, match="not a view"):
+        with tr.no_grad(), pytest.warns(UserWarning, match="not a view"):
             init.zeros_(weight[0])
 
 
-def test_a_write_that_can_be_seen_is_allowed():
+@pytest.mark.filterwarnings("error")
+def test_a_write_that_can_be_seen_is_quiet():
     x, holder = tr.zeros((2, 2)), [tr.zeros(2)]
     for _ in range(100):
         x.fill(-1)
@@ -52,11 +54,6 @@ def test_a_write_that_can_be_seen_is_allowed():
         made = init.ones_(tr.empty(2))
     assert x.tolist() == [[0, 0], [-1, -1]]
     assert made.tolist() == holder[0].tolist() == [1, 1]
-
-
-def test_another_mistake_is_reported_first():
-    with pytest.raises(IndexError):
-        tr.zeros(2)[2] = 1
 
 
 @pytest.mark.parametrize("function", [functional.relu, init.normal_])

@@ -1,14 +1,14 @@
-"""Writes that nobody could see, such as `x[0][1] = 5`. Their author expects a view, so they are refused."""
+"""Writes that nobody could see, such as `x[0][1] = 5`. Their author expects a view, and is warned."""
 
 import dis
 import functools
 import inspect
 import sys
+import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from treadle._errors import ArgumentError
 from treadle._tensor.misuse import instruction
 
 Parameters = ParamSpec("Parameters")
@@ -40,22 +40,23 @@ def _discards_result(caller: FrameType) -> bool:
     return next((name for name in following if name != "CACHE"), None) == "POP_TOP"
 
 
-def _refuse(name: str, repair: str) -> NoReturn:
-    raise ArgumentError(
-        f"{name}: this writes to a temporary tensor, and would leave the one that it came from unchanged: "
-        f"a slice is a value, not a view; {repair}"
+def _warn(name: str, repair: str, level: int) -> None:
+    warnings.warn(
+        f"{name}: this writes to a temporary tensor, so the one that it came from is unchanged: "
+        f"a slice is a value, not a view; {repair}",
+        stacklevel=level,
     )
 
 
-def refuse_assignment(target: object, caller: FrameType) -> None:
+def warn_of_assignment(target: object, caller: FrameType) -> None:
     if instruction(caller)[0].startswith("STORE") and _is_unnamed(target, caller):
-        _refuse("assignment", "for x[i][j] = v, write x[i, j] = v")
+        _warn("assignment", "for x[i][j] = v, write x[i, j] = v", level=4)
 
 
 def writes_to(
     parameter: str, repair: str
 ) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
-    """Refuse a call that writes to a temporary, unless it returns the tensor to a caller who keeps it.
+    """Warn of a call that writes to a temporary, unless it returns the tensor to a caller who keeps it.
 
     This must be the outermost decorator, since each wrapper refers to the arguments too.
     """
@@ -71,7 +72,7 @@ def writes_to(
             result, caller = function(*args, **kwargs), sys._getframe(1)
             lost = result is None or (result is args[place] and _discards_result(caller))
             if lost and _is_unnamed(args[place], caller):
-                _refuse(function.__name__, repair)
+                _warn(function.__name__, repair, level=3)
             return result
 
         return checked

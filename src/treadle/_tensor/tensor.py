@@ -220,7 +220,7 @@ class Tensor:
         temporary = sys.getrefcount(self) <= temporaries.ASSIGNED_TO
         self._rebind(subscripts.written(self, key, values))
         if temporary:
-            temporaries.refuse_assignment(self, sys._getframe(1))
+            temporaries.warn_of_assignment(self, sys._getframe(1))
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -57,7 +57,7 @@ def deliver(input: Any, result: Tensor, inplace: bool) -> Tensor:
 
 
 def guard_writes(namespace: dict[str, Any], names: list[str]) -> None:
-    """Keep `relu(x[0], inplace=True)` and its kind from doing nothing."""
+    """Warn that `relu(x[0], inplace=True)` and its kind change nothing."""
     for name in names:
         if "inplace" in inspect.signature(namespace[name]).parameters:
             namespace[name] = writes_to("input", f"write x[key] = {name}(x[key], ...)")(namespace[name])
