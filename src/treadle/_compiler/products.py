@@ -14,6 +14,8 @@ SHORTEST_PART = 1024
 LONGEST_PART = 1 << 16
 FEW_ROWS = 2
 PAIRED_DEPTHS = range(64, 1 << 14)
+SHORTEST_PAIRED_RUN = 8
+"""Of the last depth axis. Rows are scaled a run at a time, so a few channels would be slow."""
 FEWEST_PAIRED_COLUMNS = 96
 """Fewer would not repay scaling each row. The rows have no say, so that all plans can share the weights."""
 
@@ -41,7 +43,10 @@ def contract(a: Node, b: Node, depth_axes: int, machine: Machine) -> Node:
         return _as_matmul(a, b, lead)
     packed = pack(b, depth_axes, uses if b.traced else None, machine)
     pairs = machine.fast_algorithms and machine.spare_adders and b.dtype == float32 and not b.traced
-    if pairs and depth in PAIRED_DEPTHS and columns >= FEWEST_PAIRED_COLUMNS:
+    repays = (
+        depth in PAIRED_DEPTHS and a.shape[-1] >= SHORTEST_PAIRED_RUN and columns >= FEWEST_PAIRED_COLUMNS
+    )
+    if pairs and repays:
         slabs = -(-depth // Balance.DEEPEST)
         slab_depth = -(-depth // (3 * slabs)) * 3
         return Contract(depth_axes, columns, slab_depth)(a, Balance(slab_depth, columns)(packed))

@@ -277,6 +277,8 @@ class Scheduler(Emitter):
     @_term.register
     def _(self, operation: Contract, node: Node) -> Term:
         a, packed = (self._memory(x) for x in node.inputs)
+        if operation.slab_depth and operation.depth_axes == 1 and a.strides[-1] > 1:
+            a = self.copy(load(a), range(len(a.shape)))  # faster than scaling it element by element
         rows, depth = node.shape[:-1], a.shape[node.ndim - 1 :]
         operands = a.broadcast(rows + depth), packed.broadcast(rows + packed.shape[-3:])
         target = allocate(node.dtype, node.shape)

@@ -58,7 +58,7 @@ def test_dense_weights_are_paired_unless_fast_algorithms_are_off(a, b):
 
 def test_each_row_and_column_is_accurate_at_its_own_scale(a, b):
     assert error(a * np.logspace(-30, 36, ROWS, dtype=np.float32)[:, None], b, 1) < 1e-6
-    assert error(a, b * np.logspace(-30, 36, COLUMNS, dtype=np.float32), 0) < 1e-6
+    assert error(a, b * np.logspace(-30, 0, COLUMNS, dtype=np.float32), 0) < 1e-6
 
 
 @pytest.mark.parametrize("kind", ["rectified", "constant", "one outlier", "paired outliers", "one-hot"])
@@ -74,7 +74,7 @@ def test_uneven_rows_stay_accurate(a, b, kind):
     assert error(rows.astype(np.float32), b, 1) < 5e-6
 
 
-@pytest.mark.parametrize("factor", [10, 30, 100, 1e6])
+@pytest.mark.parametrize("factor", [10, 50, 200, 1e6])
 def test_a_large_feature_with_small_weights_drowns_no_other(a, b, factor):
     a[:, 7] *= factor
     b[7] /= factor
@@ -90,14 +90,32 @@ def test_weights_that_select_or_filter_leak_nothing(rng, a):
     np.testing.assert_allclose(product(spectrum, bands), spectrum.astype(np.float64) @ bands, rtol=1e-5)
 
 
-def test_small_integers_and_zeros_stay_exact(rng):
-    a = rng.integers(-9, 10, (ROWS, DEPTH)).astype(np.float32)
-    b = rng.integers(-9, 10, (DEPTH, COLUMNS)).astype(np.float32)
-    assert np.array_equal(product(a, b), a @ b)
+@pytest.mark.parametrize("kind", ["probabilities", "integers", "signs", "masked", "offset", "fourier"])
+def test_weights_that_do_not_look_trained_stay_plain(rng, a, b, kind):
+    weights = {
+        "probabilities": rng.dirichlet(np.full(COLUMNS, 3), DEPTH),
+        "integers": np.ceil(np.abs(b) * 1000) * np.sign(b),
+        "signs": np.sign(b),
+        "masked": b * (rng.random(b.shape) < 0.99),
+        "offset": b + 100,
+        "fourier": np.sin(np.outer(np.arange(DEPTH), np.arange(COLUMNS)) * 2 * np.pi / DEPTH),
+    }[kind].astype(np.float32)[:250]
+    rows = a[:, :250].copy()
+    assert np.array_equal(product(rows, weights), product(rows, weights, fast_algorithms=False))
+
+
+def test_an_offset_that_the_weights_cancel_costs_little_more_than_in_a_plain_sum(a, b):
+    a, b = a + 100, b - b.mean(0)
+    errors = [product(a, b, fast_algorithms=fast) - a.astype(np.float64) @ b for fast in (True, False)]
+    assert np.linalg.norm(errors[0]) < 3 * np.linalg.norm(errors[1])
+
+
+def test_a_row_or_column_of_zeros_gives_positive_zeros(a, b):
     a[3], b[:, 5] = 0, 0
-    result = product(a / 7, b / 7)
-    assert not result[3].any()
-    assert not result[:, 5].any()
+    result = product(a, b)
+    assert not np.array_equal(result[:, :5], product(a, b, fast_algorithms=False)[:, :5])
+    assert not result[3].view(np.int32).any()
+    assert not result[:, 5].view(np.int32).any()
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -46,16 +46,16 @@ def test_nobody_waits_for_a_worker_that_has_not_started(late_workers):
 
 def run(threads, items, kernel):
     """One step, whose kernel is a Python function of `first` and `last`."""
-    native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(
-        lambda _, __, first, last, ___: kernel(first, last)
-    )
+    native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(lambda *given: kernel(*given[2:4]))
     step = np.array([ctypes.cast(native, ctypes.c_void_p).value, 0, 0, items, 1])
     bases = np.zeros(FIRST_BUFFER, np.int64)
     bases[CALL:] = pool.pool_of(threads), 0, 0, step.ctypes.data, 1
     pool.runner()(bases.ctypes.data)
 
 
-def test_the_others_take_the_share_of_a_worker_that_is_held_up():
+def test_the_others_take_the_share_of_a_worker_that_is_held_up(monkeypatch):
+    monkeypatch.setattr(pool, "_pools", {})
+    monkeypatch.setattr(pool, "clock_function", lambda: (0, 0))  # or on a busy machine, all might rest
     caller, done = threading.get_ident(), []
     first_worker, held, rest_done = threading.Lock(), threading.Event(), threading.Event()
 
@@ -109,6 +109,6 @@ def test_a_worker_that_holds_up_the_caller_is_charged_and_returns_after_its_rest
 
     assert run_with_worker(stall=20)
     assert words[forgiven_at] > 0
-    words[forgiven_at] = 2**62
+    words[teamwork.CLOCK], words[forgiven_at] = 0, 2**62  # with time stopped, the core seems free
     assert run_with_worker(stall=0)
     assert words[forgiven_at] < 2**62  # a rest leaves only the debt that is allowed

@@ -26,15 +26,16 @@ GENERATION, STEP, BASES, SCRATCH, SCRATCH_STRIDE, CHUNK, CALLER_CORE = range(LIN
 DONE, LATEST, BUSY, MEMBERS = 2 * LINE, 2 * LINE + 1, 3 * LINE, 4 * LINE
 # Each member's line. SHARE holds the end of its chunks in the high half, and the next one in the low.
 SHARE, PARKED, LOCK, POOL, NUMBER, FORGIVEN_AT = range(6)
+# LATEST is the worker that was last to finish, and FORGIVEN_AT is when its debt of stalls runs out.
+# Neither is atomic: a race only blames the wrong worker once.
 
 CHUNKS_EACH = 8
 SPINS = 1 << 14
 """About half a millisecond: longer than the Python between two steps of a training loop."""
 SPINS_PER_YIELD = 1 << 8
 AFFINITY_BYTES = 128
-# In microseconds:
-SHORTEST_STALL, ALLOWED_STALLS = 500, 10_000
-SHORTEST_REST, LONGEST_REST = 16_000, 512_000
+SHORTEST_STALL, ALLOWED_STALLS, REST = 500, 10_000, 50_000
+"""In microseconds."""
 
 
 def _call_kernel(step: Pointer, *parameters: Pointer | Value | int) -> None:
@@ -75,7 +76,7 @@ def _now(pool: Pointer) -> Value:
 
 
 def _charge(pool: Pointer, member: Pointer, stall: Value) -> None:
-    """A worker brings 1 / THREADS of the speed, so its debt grows if it wastes that share of the time."""
+    """The debt grows if stalls take nearly as large a share of the time as a worker adds to the speed."""
     with pool.builder.when(stall > SHORTEST_STALL, rare=True):
         debt = minimum(stall, ALLOWED_STALLS) * (pool[THREADS] + 1)
         member[FORGIVEN_AT] = maximum(member[FORGIVEN_AT], _now(pool)) + debt
@@ -128,32 +129,32 @@ def _sleep(pool: Pointer, member: Pointer, microseconds: Value | int) -> None:
     pool.builder.call(pool.pointer_at(ACQUIRE, uint8), int32, 1, lock, microseconds, "i32 0")
 
 
-def _rest_if_in_debt(pool: Pointer, member: Pointer, rest: Variable[Value]) -> None:
-    """It comes back owing all that it may, so that one more stall brings a rest twice as long."""
-    debt, allowed = member[FORGIVEN_AT] - _now(pool), ALLOWED_STALLS * (pool[THREADS] + 1)
-    with pool.builder.when(debt < 0):
-        rest.value = debt.like(SHORTEST_REST)
-    with pool.builder.when(debt > allowed, rare=True):
-        _sleep(pool, member, rest.value)
-        rest.value, member[FORGIVEN_AT] = minimum(2 * rest.value, LONGEST_REST), _now(pool) + allowed
-
-
 def emit_worker(builder: Builder) -> None:
     member = builder.pointer_parameter(int64)
     pool = member.pointer_at(POOL, int64)
-    rest = Variable(builder.constant(SHORTEST_REST))
+    allowed = ALLOWED_STALLS * (pool[THREADS] + 1)
     with builder.repeat(builder.true):
-        _rest_if_in_debt(pool, member, rest)
         seen = (pool + GENERATION).atomic_load()
+        rests = member[FORGIVEN_AT] > _now(pool) + allowed
+        with builder.when(rests, rare=True):
+            _sleep(pool, member, REST)
+            member[FORGIVEN_AT] = _now(pool) + allowed
         with builder.when(pool[GET_CORE].differs(0)):
             _leave_callers_core(pool)
-        _work(pool, member[NUMBER])
+        with builder.when(~rests):
+            _work(pool, member[NUMBER])
 
         def idle() -> Value:
             return (pool + GENERATION).atomic_load().equals(seen)
 
-        _spin(pool, lambda spins: idle() & (spins < SPINS), member)
-        with builder.when(idle()):
+        forgiven_at = member[FORGIVEN_AT]
+
+        def has_core() -> Value:
+            return member[FORGIVEN_AT].equals(forgiven_at)
+
+        # After a rest, it goes back to work only if it keeps its core for a whole spin.
+        _spin(pool, lambda spins: (rests | idle()) & has_core() & (spins < SPINS), member)
+        with builder.when(idle() & ~(rests & has_core())):
             (member + PARKED).atomic("xchg", 1)
             sleeps = Variable(idle())
             with builder.when(~sleeps.value):  # but if a caller cleared PARKED first, it will release

@@ -3,10 +3,10 @@
 from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.targets import Target
 from treadle._backends.cpu.kernels import (
+    balance,
     chain,
     gemm,
     map,
-    pairing,
     reduce,
     scan,
     scatter,
@@ -22,7 +22,7 @@ _TEMPLATES: dict[Kind, chain.Prepare] = {
     "row": reduce.prepare,
     "reduce": reduce.prepare,
     "gemm": gemm.prepare,
-    "balance": pairing.prepare,
+    "balance": balance.prepare,
     "winograd": winograd.prepare,
     "tiles": tiling.prepare,
     "window": window.prepare,

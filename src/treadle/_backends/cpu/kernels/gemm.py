@@ -104,8 +104,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     arguments = [*sizes, tables[0].ctypes.data, *multiply.routines(target, dtype, width, columns)]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     if slab_depth:
-        paired_routines = multiply.routines(target, dtype, width, columns, pairing.sums)
-        arguments += [scratch, tables[1].ctypes.data, *paired_routines]
+        arguments += pairing.ScaledRows.arguments(scratch, tables[1], target, width, columns)
         scratch += pairing.ScaledRows.size(row_block * ceiling(depth, slab_depth))
     cycles = grid.rows * panels * width / (target.vector_bytes // 4) * (depth + formula.cycles)
     kernel = code(emit, target, dtype, formula, grid.operands, slab_depth > 0)
@@ -140,8 +139,6 @@ def emit(
         with builder.when(item.equals(frame.first) | panel.equals(0)):
             for row, offsets in space.rows(first, last):
                 starts[row - first], b_start.value, target_end.value = offsets[a], offsets[b], offsets[0]
-            if scaled:
-                scaled.hold(block, space.pointer(a), starts, last - first, depths)
         is_last = panel.equals(sizes.panels - 1)
         routine = full_routine.unless(is_last, last_routine)
         right = space.pointer(b) + (b_start.value + panel * sizes.panel_stride)
@@ -174,10 +171,13 @@ def emit(
                     adds=k,
                     pace=sizes.pace,
                 )
-                if scaled:
-                    scaled.multiply(product, k, strip - first, is_last, routine)
-                else:
+                paired = scaled.suit(product) if scaled else ~builder.true()
+                with builder.when(~paired):
                     builder.perform(routine, *product)
+                if scaled:
+                    with builder.when(paired):
+                        scaled.hold(block, product.a, starts, last - first, depths)
+                        scaled.multiply(product, k, strip - first, is_last)
             for row, offsets in space.rows(strip, select(straight, strip, end)):
                 with builder.when(sizes.warms.differs(0)):
                     _prefetch(space, space.advance(offsets, sizes.strip)[:a], first_column)
