@@ -55,7 +55,8 @@ class Balance(Operation):
 
     HEADER: ClassVar = 2
     """The rows that come before each slab."""
-    DEEPEST: ClassVar = 384
+    DEEPEST: ClassVar = 192
+    """At this depth, pairs round no worse than a plain sum. Twice that is only 1% faster."""
 
     slab_depth: int
     columns: int

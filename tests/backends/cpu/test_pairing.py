@@ -99,8 +99,8 @@ def test_weights_that_do_not_look_trained_stay_plain(rng, a, b, kind):
         "masked": b * (rng.random(b.shape) < 0.99),
         "offset": b + 100,
         "fourier": np.sin(np.outer(np.arange(DEPTH), np.arange(COLUMNS)) * 2 * np.pi / DEPTH),
-    }[kind].astype(np.float32)[:250]
-    rows = a[:, :250].copy()
+    }[kind].astype(np.float32)[:150]
+    rows = a[:, :150].copy()  # one slab, so that the order of the sum is the same
     assert np.array_equal(product(rows, weights), product(rows, weights, fast_algorithms=False))
 
 
