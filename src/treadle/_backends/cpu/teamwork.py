@@ -154,7 +154,9 @@ def emit_worker(builder: Builder) -> None:
 
         # After a rest, it goes back to work only if it keeps its core for a whole spin.
         _spin(pool, lambda spins: (rests | idle()) & has_core() & (spins < SPINS), member)
-        with builder.when(idle() & ~(rests & has_core())):
+        with builder.when(returns := rests & has_core()):
+            member[FORGIVEN_AT] -= allowed / 2  # or under a light load, any one stall would send it back
+        with builder.when(idle() & ~returns):
             (member + PARKED).atomic("xchg", 1)
             sleeps = Variable(idle())
             with builder.when(~sleeps.value):  # but if a caller cleared PARKED first, it will release
