@@ -118,7 +118,7 @@ def test_right_use_is_not_taken_for_a_mistake_once_python_has_specialised_the_co
         fill(holder["x"], n)
         with pytest.raises(TypeError, match="shape"):
             local.size()
-        with pytest.raises(ValueError, match="temporary"):
+        with pytest.warns(UserWarning, match="temporary"):
             local[:][n] = 0
     assert local.tolist() == list(range(1, 201))
     assert enclosed.tolist() == holder["x"].tolist() == [200] * 200
