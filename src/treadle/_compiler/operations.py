@@ -56,7 +56,7 @@ class Balance(Operation):
     HEADER: ClassVar = 2
     """The rows that come before each slab."""
     DEEPEST: ClassVar = 192
-    """At this depth, pairs round no worse than a plain sum. Twice that is only 1% faster."""
+    """At this depth, pairs round about as well as a plain sum. Twice that is only 1% faster."""
 
     slab_depth: int
     columns: int

@@ -12,7 +12,7 @@ from treadle._backends.codegen.maths.floats import bits
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import divide
 from treadle._backends.codegen.targets import Target
-from treadle._backends.codegen.values import Value, maximum, minimum, multiply_add, select
+from treadle._backends.codegen.values import Value, intrinsic, maximum, minimum, multiply_add, select
 from treadle._backends.cpu.launch import Chunk, Launch, code
 from treadle._compiler.operations import Balance
 from treadle._compiler.steps import Step
@@ -35,15 +35,15 @@ class Scale:
     """Finds a power of two near the size of some values, with no squares to overflow."""
 
     def __init__(self, zero: Value) -> None:
-        self._largest, self._total = Variable(zero), Variable(zero)
+        self._largest, self.magnitudes = Variable(zero), Variable(zero)
 
     def include(self, x: Value) -> None:
         self._largest.value = maximum(abs(x), self._largest.value)
-        self._total.value += abs(x)
+        self.magnitudes.value += abs(x)
 
     def result(self, count: Value, across_lanes: bool) -> tuple[Value, Value]:
         """The scale, which is 0 if all the values are, and its inverse."""
-        largest, total = self._largest.value, self._total.value
+        largest, total = self._largest.value, self.magnitudes.value
         if across_lanes:
             largest, total = largest.fold(maximum), total.fold(Value.__add__)
         mean = minimum(total * (1 / count.to(float32)), largest)
@@ -84,16 +84,16 @@ def emit(builder: Builder) -> None:
         scales, refused = slab + SCALES * width, Variable(~builder.true())
 
         for column in builder.loop(0, columns, lanes):
-            scale, total, size, whole = Scale(zero), Variable(zero), Variable(zero), Variable(zero > 0)
+            scale, total, whole = Scale(zero), Variable(zero), Variable(zero > 0)
             for k in builder.loop(0, depth):
                 scale.include(weight := (source + (k * width + column)).load(lanes))
                 total.value += weight
-                size.value += abs(weight)
-                whole.value |= _is_whole(weight)
+                whole.value |= intrinsic("floor", weight).equals(weight)
             for place, value in zip((scales, inverses), scale.result(depth, False), strict=True):
                 (place + column).store(value)
-            both_signs = abs(total.value) < 0.75 * size.value  # never with NaN or infinity
-            refused.value |= (size.value.differs(0) & (whole.value | ~both_signs)).any()
+            size = scale.magnitudes.value
+            both_signs = abs(total.value) < 0.75 * size  # never with NaN or infinity
+            refused.value |= (size.differs(0) & (whole.value | ~both_signs)).any()
 
         for k in builder.loop(0, depth):
             strong, live = Variable(zero), Variable(zero)
@@ -115,8 +115,3 @@ def emit(builder: Builder) -> None:
                 correction.value = multiply_add(-triple[0], triple[1], correction.value)
             (slab + (CORRECTIONS * width + column)).store(correction.value)
             (scales + column).store(select(refused.value, PLAIN, (scales + column).load(lanes)))
-
-
-def _is_whole(x: Value) -> Value:
-    """Whether it is an integer, such as 0. The sum rounds any fraction away."""
-    return (abs(x) + 2.0**23 - 2.0**23).equals(abs(x))
