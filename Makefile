@@ -53,9 +53,9 @@ bench-large: .venv/benchmarks
 	$(BIN)/python benchmarks/large.py $(FOLDER)
 
 bench-cuda: .venv/benchmarks .venv/cuda
-	$(BIN)/python benchmarks/make_models.py $(MODELS) resnet50 minilm
-	$(BIN)/python benchmarks/compare.py cuda:$(MODELS)/resnet50.onnx@1.5 cuda:$(MODELS)/minilm.onnx@1.5 \
-		cuda:mlp@1.5 cuda:cnn cuda:transformer
+	$(BIN)/python benchmarks/make_models.py $(MODELS) seeded_resnet50 seeded_minilm
+	$(BIN)/python benchmarks/compare.py cuda:$(MODELS)/seeded_resnet50.onnx@1.5 \
+		cuda:$(MODELS)/seeded_minilm.onnx@1.5 cuda:mlp@1.5 cuda:cnn cuda:transformer
 
 lint: .venv/ready
 	$(BIN)/ruff check

@@ -138,6 +138,18 @@ def mlp() -> Model:
     return model, {"x": torch.randn(1, 784)}
 
 
+def seeded_resnet50() -> Model:
+    """This and the next need no download, for a GPU's machine may have no network."""
+    return hf.ResNetForImageClassification(hf.ResNetConfig(num_labels=1000)), image()
+
+
+def seeded_minilm() -> Model:
+    config = hf.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    ids = torch.randint(config.vocab_size, (1, 128))
+    values = (ids, torch.ones_like(ids), torch.zeros_like(ids))
+    return hf.BertModel(config, add_pooling_layer=False), dict(zip(TOKEN_INPUTS, values, strict=True))
+
+
 def export(model: nn.Module, inputs: Inputs, path: Path) -> None:
     """Export with a dynamic batch axis, and a dynamic sequence axis for tokens."""
     # The tracer would treat an axis of size 1 as fixed, so trace a batch of 2.
@@ -186,4 +198,7 @@ def main(*builders: Callable[[], Model]) -> None:
 
 
 if __name__ == "__main__":
-    main(resnet18, resnet50, mobilenetv2, minilm, vit, distilgpt2, whisper_encoder, mlp)
+    main(
+        *(resnet18, resnet50, mobilenetv2, minilm, vit, distilgpt2, whisper_encoder, mlp),
+        *(seeded_resnet50, seeded_minilm),
+    )

@@ -209,13 +209,10 @@ def cuda(system: str, name: str) -> Call:
 
         runner = treadle.Runner(name, device="cuda")
         return lambda: next(iter(runner.run(feeds).values()))
-    import transformers
+    import make_models
 
-    family, repository = {
-        "resnet50": (transformers.AutoModelForImageClassification, "microsoft/resnet-50"),
-        "minilm": (transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2"),
-    }[Path(name).stem]
-    model = family.from_pretrained(repository).eval().to("cuda")
+    torch.manual_seed(0)
+    model = getattr(make_models, Path(name).stem)()[0].eval().to("cuda")
     return torch.inference_mode()(
         lambda: model(**{key: torch.asarray(x, device="cuda") for key, x in feeds.items()})[0].cpu().numpy()
     )
