@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from treadle._graph.dtypes import int32
 from treadle._graph.node import Node, Operation, Signature
@@ -22,7 +22,6 @@ class Machine:
     """It may shape how work is shared out, but never a result."""
     accelerator: bool = False
     """Whether products go to a BLAS, and sorts to kernels: there, NumPy is a long way off."""
-    spare_adders: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,30 +49,11 @@ class Pack(Operation):
 
 
 @dataclass(frozen=True, slots=True)
-class Balance(Operation):
-    """Panels, cut along the depth into scaled slabs, for a Contract that multiplies in pairs."""
-
-    HEADER: ClassVar = 2
-    """The rows that come before each slab."""
-    DEEPEST: ClassVar = 192
-    """At this depth, pairs round about as well as a plain sum. Twice that is only 1% faster."""
-
-    slab_depth: int
-    columns: int
-
-    def infer(self, packed: Node) -> Signature:
-        *batch, depth, width = packed.shape
-        return (*batch, -(-depth // self.slab_depth) * (self.HEADER + self.slab_depth), width), packed.dtype
-
-
-@dataclass(frozen=True, slots=True)
 class Contract(Operation):
     """`[*rows, *depth]` times a packed `[*batch, *depth, columns]`, where `batch` broadcasts with `rows`."""
 
     depth_axes: int
     columns: int
-    slab_depth: int = 0
-    """Not 0 if the panels have been through Balance."""
 
     def infer(self, a: Node, packed: Node) -> Signature:
         rows = broadcast_shapes("contract", [a.shape[: a.ndim - self.depth_axes], packed.shape[:-3]])

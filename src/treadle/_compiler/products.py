@@ -2,8 +2,8 @@
 
 import math
 
-from treadle._compiler.operations import Balance, Contiguous, Contract, Machine, Pack
-from treadle._graph.dtypes import float32, is_float
+from treadle._compiler.operations import Contiguous, Contract, Machine, Pack
+from treadle._graph.dtypes import is_float
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import broadcast, move_axis, narrow, reshape, transpose
 from treadle._graph.node import Node
@@ -13,11 +13,6 @@ from treadle._graph.shapes import inverse, with_rank
 SHORTEST_PART = 1024
 LONGEST_PART = 1 << 16
 FEW_ROWS = 2
-PAIRED_DEPTHS = range(64, 1 << 14)
-SHORTEST_PAIRED_RUN = 8
-"""Of the last depth axis. Rows are scaled a run at a time, so a few channels would be slow."""
-FEWEST_PAIRED_COLUMNS = 96
-"""Fewer would not repay scaling each row. The rows have no say, so that all plans can share the weights."""
 
 
 def matmul(a: Node, b: Node, machine: Machine) -> Node:
@@ -41,16 +36,7 @@ def contract(a: Node, b: Node, depth_axes: int, machine: Machine) -> Node:
         return _in_parts(a, b, depth_axes, part, machine)
     if machine.accelerator:
         return _as_matmul(a, b, lead)
-    packed = pack(b, depth_axes, uses if b.traced else None, machine)
-    pairs = machine.fast_algorithms and machine.spare_adders and b.dtype == float32 and not b.traced
-    repays = (
-        depth in PAIRED_DEPTHS and a.shape[-1] >= SHORTEST_PAIRED_RUN and columns >= FEWEST_PAIRED_COLUMNS
-    )
-    if pairs and repays:
-        slabs = -(-depth // Balance.DEEPEST)
-        slab_depth = -(-depth // (3 * slabs)) * 3
-        return Contract(depth_axes, columns, slab_depth)(a, Balance(slab_depth, columns)(packed))
-    return Contract(depth_axes, columns)(a, packed)
+    return Contract(depth_axes, columns)(a, pack(b, depth_axes, uses if b.traced else None, machine))
 
 
 def _as_matmul(a: Node, b: Node, lead: int) -> Node:

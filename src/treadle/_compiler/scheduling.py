@@ -7,16 +7,7 @@ from functools import singledispatchmethod
 from treadle._compiler.emitter import Emitter, allocate
 from treadle._compiler.inlining import must_store
 from treadle._compiler.layouts import around, as_matrices, as_panels, order_for_reshape
-from treadle._compiler.operations import (
-    Balance,
-    Contiguous,
-    Contract,
-    Merge,
-    Pack,
-    Slide,
-    TransformTiles,
-    Winograd,
-)
+from treadle._compiler.operations import Contiguous, Contract, Merge, Pack, Slide, TransformTiles, Winograd
 from treadle._compiler.terms import (
     Term,
     address,
@@ -270,15 +261,8 @@ class Scheduler(Emitter):
         return load(target)
 
     @_term.register
-    def _(self, operation: Balance, node: Node) -> Term:
-        panels = self._memory(node.inputs[0])
-        return load(self.core("balance", operation, [panels], allocate(node.dtype, node.shape)))
-
-    @_term.register
     def _(self, operation: Contract, node: Node) -> Term:
         a, packed = (self._memory(x) for x in node.inputs)
-        if operation.slab_depth and operation.depth_axes == 1 and a.strides[-1] > 1:
-            a = self.copy(load(a), range(len(a.shape)))  # faster than scaling it element by element
         rows, depth = node.shape[:-1], a.shape[node.ndim - 1 :]
         operands = a.broadcast(rows + depth), packed.broadcast(rows + packed.shape[-3:])
         target = allocate(node.dtype, node.shape)

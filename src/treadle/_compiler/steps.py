@@ -18,7 +18,6 @@ Kind = Literal[
     "row",
     "reduce",
     "gemm",
-    "balance",
     "winograd",
     "tiles",
     "chain",

@@ -52,6 +52,15 @@ def test_matmul(target, rows, depth, columns):
     check(lambda a, b: a.T @ b.T, (depth, rows), (columns, depth))
 
 
+def test_an_infinity_times_constant_weights_stays_in_its_row(target):
+    rng = np.random.default_rng(0)
+    x, weight = rng.standard_normal((48, 768), np.float32), rng.standard_normal((768, 250), np.float32)
+    x[3, 5] = -np.inf
+    y = Staged(lambda x: x @ weight, "cpu")(x)
+    np.testing.assert_array_equal(y[3], -np.inf * weight[5])
+    assert np.isfinite(np.delete(y, 3, 0)).all()
+
+
 @pytest.mark.parametrize(
     ("image", "outputs", "options"),
     [

@@ -118,10 +118,6 @@ class Builder:
         callee = f"@{function}" if isinstance(function, str) else function.text
         return f"call {result} {callee}({', '.join(texts)})"
 
-    def forget_loads(self) -> None:
-        """Keep LLVM from reusing what was loaded before this point. It costs no instruction."""
-        self.emit('fence syncscope("singlethread") seq_cst')
-
     def _labels(self, count: int) -> list[str]:
         return [f"b{next(self._numbers)}" for _ in range(count)]
 

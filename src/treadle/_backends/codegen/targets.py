@@ -21,15 +21,12 @@ class Target:
     """Whether a masked load or store costs no more than a plain one, so that loops need no tail."""
     cheap_ldexp: bool = False
     """Whether `llvm.ldexp` is one instruction."""
-    spare_adders: bool = False
-    """Whether additions, with their loads, can run beside multiply-adds at the full rate."""
 
 
 TARGETS = {
     target.name: target
     for target in (
         Target("avx512", 64, tile_rows=(6, 6, 6, 6), cheap_masks=True, cheap_ldexp=True),  # 32 registers
-        Target("zen4", 64, tile_rows=(6, 6, 6, 6), cheap_masks=True, cheap_ldexp=True, spare_adders=True),
         Target("avx2", 32, tile_rows=(6, 6), cheap_masks=False),  # 16 registers
         Target("neon", 16, tile_rows=(8, 8, 6, 5), cheap_masks=False),  # 32, and one for each element of A
         Target("sse2", 16, tile_rows=(6, 5), cheap_masks=False),  # 16, less one for the unfused product
@@ -47,7 +44,7 @@ FORCED: ContextVar[Target | None] = ContextVar("treadle.target", default=None)
 def host() -> Target:
     features = llvm.get_host_cpu_features()
     if all(features.get(name) for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
-        return TARGETS["zen4" if llvm.get_host_cpu_name() == "znver4" else "avx512"]
+        return TARGETS["avx512"]
     if features.get("avx2") and features.get("fma"):
         return TARGETS["avx2"]
     return TARGETS["neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse2"]

@@ -12,13 +12,7 @@ from treadle._storage import Buffer
 def build(graph: Graph) -> CompiledPlan:
     target = targets.current()
     settings = _settings.current()
-    machine = Machine(
-        target.vector_bytes,
-        len(target.tile_rows),
-        settings.fast_algorithms,
-        settings.threads,
-        spare_adders=target.spare_adders,
-    )
+    machine = Machine(target.vector_bytes, len(target.tile_rows), settings.fast_algorithms, settings.threads)
 
     def fold(plan: Plan) -> list[Buffer]:
         return CompiledPlan(plan, target).run([], Buffer.together(plan.signatures))

@@ -1,10 +1,9 @@
 """The contract between a kernel and whoever runs it.
 
-    void kernel(int64 *arguments, void **bases, int64 first, int64 last, void *scratch, int64 resumes)
+    void kernel(int64 *arguments, void **bases, int64 first, int64 last, void *scratch)
 
 It does work items `first` to `last`. Items never write the same element, and no result depends on how
-they are shared out. `scratch` belongs to the thread. If `resumes`, it is as an earlier chunk of this step
-left it.
+they are shared out. `scratch` belongs to the thread.
 """
 
 from __future__ import annotations
@@ -45,7 +44,6 @@ class Chunk(Frame):
         super().__init__(builder)
         self.first, self.last = builder.integer_parameter(), builder.integer_parameter()
         self.scratch = builder.pointer_parameter(uint8)
-        self.resumes = builder.integer_parameter().differs(0)
 
     def items(self) -> Iterator[Value]:
         return self.builder.loop(self.first, self.last)

@@ -38,7 +38,7 @@ SHORTEST_STALL, ALLOWED_STALLS, REST = 500, 10_000, 50_000
 """In microseconds."""
 
 
-def _call_kernel(step: Pointer, *parameters: Pointer | Value | int) -> None:
+def _call_kernel(step: Pointer, *parameters: Pointer | Value) -> None:
     step.builder.perform(step.pointer_at(KERNEL, uint8), step.pointer_at(ARGUMENTS, int64), *parameters)
 
 
@@ -57,7 +57,7 @@ def _work(pool: Pointer, number: Value) -> None:
                 scratch = pool.pointer_at(SCRATCH, uint8) + number * pool[SCRATCH_STRIDE]
                 first = step[FIRST] + chunk * size
                 last = minimum(first + size, step[LAST])
-                _call_kernel(step, pool.pointer_at(BASES, int64), first, last, scratch, finished.value)
+                _call_kernel(step, pool.pointer_at(BASES, int64), first, last, scratch)
                 finished.value += 1
             seen.value = claim + 1
     with builder.when(finished.value > 0):
@@ -181,7 +181,7 @@ def emit_run(builder: Builder) -> None:
         items = step[LAST] - step[FIRST]
         shared = leads & (threads > 1) & (items > step[GRAIN])
         with builder.when(~shared):
-            _call_kernel(step, bases, step[FIRST], step[LAST], scratch, 0)
+            _call_kernel(step, bases, step[FIRST], step[LAST], scratch)
         with builder.when(shared):
             size = maximum(step[GRAIN], (items - 1) / (threads * CHUNKS_EACH) + 1)
             chunks = (items - 1) / size + 1

@@ -2,18 +2,7 @@
 
 from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.targets import Target
-from treadle._backends.cpu.kernels import (
-    balance,
-    chain,
-    gemm,
-    map,
-    reduce,
-    scan,
-    scatter,
-    tiling,
-    window,
-    winograd,
-)
+from treadle._backends.cpu.kernels import chain, gemm, map, reduce, scan, scatter, tiling, window, winograd
 from treadle._backends.cpu.launch import Launch
 from treadle._compiler.steps import Kind, Step
 
@@ -22,7 +11,6 @@ _TEMPLATES: dict[Kind, chain.Prepare] = {
     "row": reduce.prepare,
     "reduce": reduce.prepare,
     "gemm": gemm.prepare,
-    "balance": balance.prepare,
     "winograd": winograd.prepare,
     "tiles": tiling.prepare,
     "window": window.prepare,

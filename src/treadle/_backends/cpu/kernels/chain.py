@@ -67,4 +67,4 @@ def emit(builder: Builder, length: int) -> None:
                 offset.value += coordinate * origin[2 + axis]
             bases.set_pointer(slot, frame.bases.pointer_at(origin[0], uint8) + offset.value)
         for kernel, arguments, items in calls:
-            builder.perform(kernel, arguments, bases, 0, items, frame.scratch + sizes.scratch_start, 0)
+            builder.perform(kernel, arguments, bases, 0, items, frame.scratch + sizes.scratch_start)

@@ -11,20 +11,15 @@ from treadle._backends.codegen.frame import Locate, ceiling, round_up
 from treadle._backends.codegen.space import Offsets, Operand, Space, arrange, divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
-from treadle._backends.cpu.kernels import multiply, pairing
+from treadle._backends.cpu.kernels import multiply
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
-from treadle._compiler.operations import Balance, Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
 from treadle._graph.dtypes import DType, int64, uint8
-from treadle._graph.node import Shape
-from treadle._storage import Array
 
 DEPTH_BLOCK = 512
 """A block of a panel, at most 512 x 256 bytes, fits the second level beside the next one."""
 MOST_ROWS = 256
-MOST_SCALED_ROWS = 96
-"""A paired product holds a copy of its rows, which shares the cache with them."""
 ROW_BLOCK_BYTES = 1 << 19
 ITEMS_EACH = 8
 CACHED_BYTES = 1 << 18
@@ -32,6 +27,8 @@ SHORT_BLOCK = 10
 """In tiles. So few are one strip, which spares them a sliver of a last one."""
 STRIP_DEPTH = 256
 """Shallower products have taller strips, over which to spread the cost of starting one."""
+
+_depths = functools.lru_cache(16)(multiply.offsets)  # a model's layers have a few kinds of row between them
 
 
 class Sizes(NamedTuple):
@@ -58,10 +55,9 @@ class Sizes(NamedTuple):
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     formula, views = formula_of(step)
     (a, b), lead = step.operands, len(step.shape) - 1
-    assert a.storage is not None and isinstance(step.operation, Contract)
+    assert a.storage is not None
     dtype, columns = a.storage.dtype, step.shape[-1]
-    (panels, _, width), depth = b.shape[-3:], math.prod(a.shape[lead:])
-    slab_depth = step.operation.slab_depth
+    panels, depth, width = b.shape[-3:]
     batch_axes = [axis for axis in range(lead) if b.strides[axis]]
     row_axes = [axis for axis in range(lead) if not b.strides[axis]]
     starts = [View(x.storage, x.offset, step.shape, (*x.strides[:lead], 0)) for x in (a, b)]
@@ -70,12 +66,11 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     rows = math.prod(step.shape[axis] for axis in row_axes)
     batches, height = grid.rows // rows, multiply.height(target, dtype, width)
     most = min(max(ROW_BLOCK_BYTES // (depth * dtype.itemsize), MOST_ROWS // 2), MOST_ROWS)
-    most = MOST_SCALED_ROWS if slab_depth else most
     # Threads that split the rows each read all of `b`, so they do that only to even out their shares.
     items, threads = batches * panels * ceiling(rows, most), _settings.current().threads
     if items % threads and items < ITEMS_EACH * threads:
         most = min(most, max(rows * batches * panels // (ITEMS_EACH * threads), 4 * height))
-    row_block, depth_block = balanced(rows, most, height), slab_depth or balanced(depth, DEPTH_BLOCK)
+    row_block, depth_block = balanced(rows, most, height), balanced(depth, DEPTH_BLOCK)
     whole = depth_block < depth or row_block <= SHORT_BLOCK * height
     strip = row_block if whole else min(max(STRIP_DEPTH // depth, 2), 8) * height
     bare = len(formula.instructions) == len(formula.stores) == 1 and views[0].strides[-1] == 1
@@ -100,31 +95,19 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         target_stride=target_stride,
     )
 
-    tables = _tables(a.shape[lead:], a.strides[lead:], slab_depth, target.vector_bytes // 4)
-    arguments = [*sizes, tables[0].ctypes.data, *multiply.routines(target, dtype, width, columns)]
+    depths = _depths(a.shape[lead:], a.strides[lead:])
+    routines = multiply.routines(target, dtype, width, columns)
+    arguments = [*sizes, depths.ctypes.data, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
-    if slab_depth:
-        arguments += pairing.ScaledRows.arguments(scratch, tables[1], target, width, columns)
-        scratch += pairing.ScaledRows.size(row_block * ceiling(depth, slab_depth))
     cycles = grid.rows * panels * width / (target.vector_bytes // 4) * (depth + formula.cycles)
-    kernel = code(emit, target, dtype, formula, grid.operands, slab_depth > 0)
-    items = batches * sizes.row_blocks * panels
-    return Launch(kernel, arguments + grid.arguments, items, cycles, scratch, tables)
+    kernel = code(emit, target, dtype, formula, grid.operands)
+    return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch, [depths])
 
 
-@functools.lru_cache(16)  # a model's layers have a few kinds of row between them
-def _tables(shape: Shape, strides: Shape, slab_depth: int, lanes: int) -> tuple[Array, ...]:
-    depths = multiply.offsets(shape, strides)
-    return (depths, pairing.pieces(depths, slab_depth, lanes)) if slab_depth else (depths,)
-
-
-def emit(
-    builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...], pairs: bool
-) -> None:
+def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...]) -> None:
     frame = Chunk(builder)
     sizes = frame.words(Sizes)
     depths, full_routine, last_routine = frame.pointer(int64), frame.pointer(uint8), frame.pointer(uint8)
-    scaled = pairing.ScaledRows(frame, sizes.row_block, sizes.depth, sizes.depth_block) if pairs else None
     top = Point(frame, formula, operands)
     space, (a, b) = top.space, (len(operands) - 2, len(operands) - 1)
     starts = frame.scratch.view(int64)
@@ -149,10 +132,8 @@ def emit(
         for strip in builder.loop(first, last, sizes.strip):
             end = minimum(strip + sizes.strip, last)
             place = target_end.value + (strip + 1 - last) * sizes.target_stride + first_column
-            rest_of_b = Variable(right)
             for k in builder.loop(0, sizes.depth, sizes.depth_block):
-                block_of_b = rest_of_b.value + (Balance.HEADER if pairs else 0) * sizes.b_stride
-                rest_of_b.value = block_of_b + sizes.depth_block * sizes.b_stride
+                block_of_b = right + k * sizes.b_stride
                 depth = minimum(sizes.depth_block, sizes.depth - k)
                 # Each strip fetches its share of the block of `b` that comes next.
                 share = divide((strip - first) * depth, last - first)[0]
@@ -171,13 +152,7 @@ def emit(
                     adds=k,
                     pace=sizes.pace,
                 )
-                paired = scaled.suit(product) if scaled else ~builder.true()
-                with builder.when(~paired):
-                    builder.perform(routine, *product)
-                if scaled:
-                    with builder.when(paired):
-                        scaled.hold(block, product.a, starts, last - first, depths)
-                        scaled.multiply(product, k, strip - first, is_last)
+                builder.perform(routine, *product)
             for row, offsets in space.rows(strip, select(straight, strip, end)):
                 with builder.when(sizes.warms.differs(0)):
                     _prefetch(space, space.advance(offsets, sizes.strip)[:a], first_column)

@@ -7,7 +7,6 @@ an image. `b` and `sums` are a whole number of vectors wide. Each sum is made in
 tile it falls in. Meanwhile the routine prefetches from `ahead`, in steps of `pace` bytes.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,14 +37,10 @@ class Product(NamedTuple):
     pace: Any
 
 
-Sums = Callable[[Product, Value, int, tuple[int, ...], Variable[Pointer]], list[list[Value]]]
-"""Emits a tile's sums, given its first row, its number of rows, its vectors and where to prefetch."""
-
-
-def routines(target: Target, dtype: DType, width: int, columns: int, sums: Sums | None = None) -> list[int]:
+def routines(target: Target, dtype: DType, width: int, columns: int) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
     lanes = target.vector_bytes // dtype.itemsize
-    return [code(emit, target, dtype, _vectors(n, lanes), sums) for n in (width, (columns - 1) % width + 1)]
+    return [code(emit, target, dtype, _vectors(n, lanes)) for n in (width, (columns - 1) % width + 1)]
 
 
 def _vectors(columns: int, lanes: int) -> tuple[int, ...]:
@@ -77,7 +72,7 @@ def offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any,
     return table
 
 
-def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...], sums: Sums | None = None) -> None:
+def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...]) -> None:
     pointers = [builder.pointer_parameter(kind) for kind in (dtype, int64, int64, dtype, dtype, uint8)]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
@@ -88,7 +83,7 @@ def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...], sums: Sums | 
         count = select((left > tallest) & (left < tallest + 3), left >> 1, minimum(left, tallest))
         for rows in range(tallest, 0, -1):
             with builder.when(count.equals(rows)):
-                _store(product, first, (sums or _sums)(product, first, rows, vectors, ahead))
+                _store(product, first, _sums(product, first, rows, vectors, ahead))
         done.value = first + count
 
 
