@@ -1,11 +1,13 @@
 import os
 import signal
+from contextvars import ContextVar
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 
 import treadle as tr
+from treadle._backends.codegen import targets
 
 
 def pytest_addoption(parser):
@@ -14,10 +16,18 @@ def pytest_addoption(parser):
         choices=["emulated", "real"],
         help="make CUDA the default device, on this card; otherwise only its own tests use it, emulated",
     )
+    parser.addoption(
+        "--target",
+        choices=list(targets.TARGETS),
+        help="plan and emit kernels as for this kind of processor; child processes still use the real one",
+    )
 
 
-def pytest_configure():
+def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
+    if name := config.getoption("target"):
+        # A default reaches every thread, which a value that is set would not.
+        targets.FORCED = ContextVar(targets.FORCED.name, default=targets.TARGETS[name])
 
 
 @pytest.fixture
