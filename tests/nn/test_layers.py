@@ -64,3 +64,41 @@ def test_is_causal_needs_no_mask():
     masked = encoder(x, np.triu(np.ones((3, 3), bool), 1))
     np.testing.assert_allclose(encoder(x, is_causal=True), masked, atol=1e-5)
     np.testing.assert_allclose(encoder(x, None, np.zeros(3, bool), is_causal=True), masked, atol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tr.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ReLU",
+        "ReLU6",
+        "SELU",
+        "SiLU",
+        "Mish",
+        "Hardsigmoid",
+        "Hardswish",
+        "LeakyReLU",
+        "ELU",
+        "CELU",
+        "Hardtanh",
+        "Dropout",
+        "Dropout1d",
+    ],
+)
+def test_an_inplace_layer_writes_into_its_argument(name, wrap):
+    x = tr.linspace(-8, 8, 24).reshape(2, 4, 3).copy()
+    before = x.tolist()
+    tr.random.seed(0)
+    wanted = getattr(nn, name)()(x).tolist()
+    assert x.tolist() == before != wanted
+    tr.random.seed(0)
+    wrap(getattr(nn, name)(inplace=True))(x)
+    assert x.tolist() == wanted
+
+
+def test_a_gradient_follows_an_inplace_layer():
+    x = nn.Parameter([-1.0, 2.0])
+    y = nn.Dropout(inplace=True).eval()(x) * 3
+    nn.ReLU(inplace=True)(y)
+    y.sum().backward()
+    assert x.grad.tolist() == [0, 3]

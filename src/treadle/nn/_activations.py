@@ -1,4 +1,4 @@
-"""Activations and dropout. `inplace` is accepted and ignored: the compiler reuses memory by itself."""
+"""Activations and dropout. With `inplace`, the input takes the result."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class _Bare(Functional):
 
 class _Plain(Functional):
     def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
+        super().__init__(inplace=inplace)
 
 
 class ReLU(_Plain, function=functional.relu): ...
@@ -55,17 +55,17 @@ class Softsign(_Bare, function=functional.softsign): ...
 
 class LeakyReLU(Functional, function=functional.leaky_relu):
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        super().__init__(negative_slope=negative_slope)
+        super().__init__(negative_slope=negative_slope, inplace=inplace)
 
 
 class ELU(Functional, function=functional.elu):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(alpha=alpha)
+        super().__init__(alpha=alpha, inplace=inplace)
 
 
 class CELU(Functional, function=functional.celu):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(alpha=alpha)
+        super().__init__(alpha=alpha, inplace=inplace)
 
 
 class GELU(Functional, function=functional.gelu):
@@ -75,7 +75,7 @@ class GELU(Functional, function=functional.gelu):
 
 class Hardtanh(Functional, function=functional.hardtanh):
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(min_val=min_val, max_val=max_val)
+        super().__init__(min_val=min_val, max_val=max_val, inplace=inplace)
 
 
 class Softplus(Functional, function=functional.softplus):
@@ -119,10 +119,10 @@ class _Dropout(Functional):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         if not 0 <= p <= 1:
             raise ArgumentError(f"{type(self).__name__}: p must be from 0 to 1, not {p}")
-        super().__init__(p=p)
+        super().__init__(p=p, inplace=inplace)
 
     def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, self.p, self.training)
+        return type(self)._function(input, self.p, self.training, self.inplace and self.training)
 
 
 class Dropout(_Dropout, function=functional.dropout): ...

@@ -48,7 +48,7 @@ class Layer(Module):
         self.register_parameter(name, parameter)
 
     def extra_repr(self) -> str:
-        shown = {name: getattr(self, name) for name in self._options}
+        shown = {name: getattr(self, name) for name in self._options if name != "inplace" or self.inplace}
         if self._parameters.get("weight") is not None and self._parameters.get("bias", True) is None:
             shown["bias"] = False
         return ", ".join(f"{name}={value!r}" for name, value in shown.items())
