@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -52,9 +52,9 @@ class DataLoader:
             raise ShapeError(f"DataLoader: needs arrays with the same number of rows, not of shapes {shapes}")
         self.batch_size, self.shuffle, self.drop_last = int(batch_size), bool(shuffle), bool(drop_last)
         self.prefetch = prefetch
-        if seed is None:
-            seed = int(random.integers(1 << 62)) if shuffle else 0
-        self._generator = random.Generator(seed)
+        self._generator = random.Generator(0 if seed is None else seed)
+        if seed is None and shuffle:
+            self._generator._start(int(random.integers(1 << 62)), random._shared._unseeded)
         self._before_shuffle = self._generator.state_dict()
         self._epoch = self._batch = 0
         self._resuming = False
@@ -138,16 +138,16 @@ def _rows(column: Any) -> Array:
     return array
 
 
-def _ahead(function: Callable[[int], Any], items: Iterable[int], depth: int) -> Iterator[Any]:
+def _ahead(function: Callable[[int], Any], items: range, depth: int) -> Iterator[Any]:
     """`map`, with a thread working up to `depth` items ahead."""
     if not depth:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(1, "treadle-data") as pool:
-        pending: deque[Future[Any]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > depth:
+    while items:  # a forked child has lost the thread, and starts its own at the next item
+        process = os.getpid()
+        with ThreadPoolExecutor(1, "treadle-data") as pool:
+            pending: deque[Future[Any]] = deque()
+            while items and os.getpid() == process:
+                pending += [pool.submit(function, item) for item in items[len(pending) : depth + 1]]
+                items = items[1:]
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -105,4 +105,4 @@ def diverge() -> None:
     """Move `tr.random` to a stream that follows from its state and the rank. Rank 0 keeps its own."""
     if job().rank:
         entropy = np.random.SeedSequence([*random.get_state().values(), job().rank])
-        random.seed(int(entropy.generate_state(1, np.uint64)[0]))
+        random._shared._start(int(entropy.generate_state(1, np.uint64)[0]), random._shared._unseeded)

@@ -1,6 +1,7 @@
 """Counter-based random tensors: any slice of a draw can be computed alone, on any number of threads.
 
 The functions here are the methods of one shared `Generator`, which starts from the system's entropy.
+Until a generator is seeded, a forked child draws other numbers from it than its parent.
 """
 
 import typing as _typing

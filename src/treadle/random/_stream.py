@@ -6,6 +6,7 @@ import math
 import operator
 import secrets
 import threading
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from treadle._errors import ArgumentError
 from treadle._graph.dtypes import uint64
 from treadle._graph.elementwise import RANDOM_BITS
 from treadle._graph.node import Shape
-from treadle._system import hold_across_fork
+from treadle._system import after_fork, hold_across_fork
 from treadle._tensor import tracing
 from treadle._tensor.conversion import cast
 from treadle._tensor.dispatch import apply
@@ -24,6 +25,7 @@ PERIOD = 1 << 64
 
 _lock = threading.Lock()  # one for all streams, so that they pickle
 hold_across_fork(_lock.acquire, _lock.release)
+_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,32 @@ def positions(shape: Shape) -> Tensor:
 class Stream:
     """Word `i` of a stream is Threefry of (key, `i`). The counter is the first word not yet handed out."""
 
+    _chance_key: int | None = None
+    """The latest key that no seed chose. Only under this one may a forked child take another course."""
+
     def __init__(self, seed: int | None = None) -> None:
         self._key = self._counter = 0
         self.seed(seed)
+        _streams.add(self)
+
+    def __setstate__(self, state: dict[str, int]) -> None:
+        vars(self).update(state)
+        _streams.add(self)
 
     def seed(self, seed: int | None = None) -> None:
         """Start again from an integer in `range(2**64)`, or from the system's entropy."""
         key = None if seed is None else _word("seed", seed)
-        tracing.repeat(lambda: self._set(secrets.randbits(64) if key is None else key, 0))
+        tracing.repeat(lambda: self._start(secrets.randbits(64) if key is None else key, key is None))
+
+    @property
+    def _unseeded(self) -> bool:
+        return self._key == self._chance_key
+
+    def _start(self, key: int, by_chance: bool) -> None:
+        with _lock:
+            self._key, self._counter = key, 0
+            if by_chance:
+                self._chance_key = key
 
     def state_dict(self) -> dict[str, int]:
         """The whole state, as plain integers."""
@@ -81,6 +101,15 @@ class Stream:
 
     def _words(self, shape: Shape) -> Tensor:
         return self._reserve(math.prod(shape)).at(positions(shape))
+
+
+def _part_from_parent() -> None:
+    for stream in _streams:
+        if stream._unseeded:
+            stream._start(secrets.randbits(64), by_chance=True)
+
+
+after_fork(_part_from_parent)
 
 
 def _word(name: str, value: int) -> int:
