@@ -287,26 +287,76 @@ class Module:
         return self.to(dtypes.float64)
 
     @explained
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
-        """The present values, which later training leaves alone; or with `keep_vars`, the live tensors."""
-        state: dict[str, Tensor] = {}
-        for path, module in self.named_modules(remove_duplicate=False):
-            for name, x in (module._parameters | module._buffers).items():
-                if x is None or name in module._transient:
-                    continue
-                if (key := prefix + _join(path, name)) in state:
-                    raise ArgumentError(
-                        f"state_dict: two tensors are both {key!r}; rename the one with a dot"
-                    )
-                state[key] = x if keep_vars else x.detach()
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The present values, which later training leaves alone; or with `keep_vars`, the live tensors.
+
+        Each child's entries come from its own `state_dict`, which a subclass may override.
+        """
+        state = {} if destination is None else destination
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                _state.merge(state, _state.of_child(child, f"{prefix}{name}.", keep_vars))
         return state
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add this module's own entries. Subclasses override it as they do in PyTorch."""
+        own: dict[str, Any] = self._persistent(prefix)
+        if self._defines("get_extra_state"):
+            own[prefix + _state.EXTRA] = self.get_extra_state()
+        _state.merge(destination, own if keep_vars else {key: _state.entry(x) for key, x in own.items()})
+
+    def get_extra_state(self) -> Any:
+        """Define this to put any other value in the state dict, under `_extra_state`."""
+        raise UnsupportedError(f"{type(self).__name__} defines no get_extra_state method")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Define this to take back what `get_extra_state` gave."""
+        raise UnsupportedError(f"{type(self).__name__} defines no set_extra_state method")
 
     @explained
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> _state.IncompatibleKeys:
-        """Copy tensors or arrays in. If any entry is wrong, nothing changes."""
-        modules = self.named_modules(remove_duplicate=False)
-        optional = {_join(path, name) for path, module in modules for name in module._optional_state}
-        return _state.load(self.state_dict(keep_vars=True), state_dict, optional, strict)
+        """Copy tensors or arrays in. If any entry is wrong, nothing changes.
+
+        A child that overrides this method is handed its entries, without the prefix.
+        """
+        return _state.load(self, state_dict, strict)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Take this module's own entries. Subclasses override it as they do in PyTorch."""
+        tensors = self._persistent(prefix)
+        for key, x in tensors.items():
+            if key in state_dict:
+                x._rebind(_state.checked_value(key, state_dict[key], x))
+        own = list(tensors)
+        if self._defines("set_extra_state"):
+            own.append(key := prefix + _state.EXTRA)
+            if key in state_dict:
+                self.set_extra_state(_state.duplicate(state_dict[key]))
+        if strict:
+            optional = [prefix + name for name in self._optional_state]
+            missing_keys += [key for key in own if key not in state_dict and key not in optional]
+            below = tuple(f"{prefix}{name}." for name, x in self._modules.items() if x is not None)
+            others = (key for key in state_dict if key not in tensors and not key.startswith(below))
+            unexpected_keys += [key for key in others if key.startswith(prefix) and key not in own]
+
+    def _persistent(self, prefix: str) -> dict[str, Tensor]:
+        tensors = (self._parameters | self._buffers).items()
+        return {prefix + name: x for name, x in tensors if x is not None and name not in self._transient}
+
+    def _defines(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Module, method)
 
     def summary(self, *inputs: Any) -> str:
         """A table of the modules and their parameter counts; given inputs, also of their output shapes."""

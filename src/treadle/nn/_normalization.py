@@ -151,7 +151,7 @@ class _RunningNorm(_Norm):
             return self._normalize(input, None, None, None)
         # The averages are computed at once and on copies: left pending, they would keep every batch
         # alive, and one with a bad index under it would spoil them for good.
-        mean, variance, count = copies = [x.detach() for x in state]
+        mean, variance, count = copies = [x.detach().copy() for x in state]
         result = self._normalize(input, mean, variance, count)
         tr.eval(copies)
         for buffer, copy in zip(state, copies, strict=True):

@@ -142,7 +142,7 @@ def _comparable(setting: Any) -> Any:
 
 
 def _snapshot(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x.detach() if isinstance(x, Tensor) else x for name, x in values.items()}
+    return {name: x.detach().copy() if isinstance(x, Tensor) else x for name, x in values.items()}
 
 
 def _check_form(state_dict: object) -> None:

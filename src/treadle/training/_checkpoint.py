@@ -64,9 +64,10 @@ def load_checkpoint(
         if entries.get(name) is None:
             held = ", ".join(key for key, entry in entries.items() if entry is not None)
             raise ArgumentError(f"load_checkpoint: {path} has no entry {name!r}; it holds {held}")
+    before = {name: x.state_dict() for name, x in given.items()}  # a schedule's load reaches its optimizer
     with ExitStack() as undo:
         for name, x in given.items():
-            undo.callback(x.load_state_dict, x.state_dict())  # first, as a user's may fail halfway
+            undo.callback(x.load_state_dict, before[name])  # first, as a user's may fail halfway
             try:
                 x.load_state_dict(entries.pop(name))
             except TreadleError as error:

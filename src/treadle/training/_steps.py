@@ -31,7 +31,7 @@ class Steps:
         self._assess = tr.jit(lambda *batch: self._over_team(self._measure, batch))
 
     def train(self, number: int, batch: Any) -> Measured:
-        before = [x.detach() for x in self._buffers]
+        before = [x.detach().copy() for x in self._buffers]
         values, examples = self._differentiate(*_checked(batch))
         if not math.isfinite(loss := float(values["loss"])):
             for buffer, value in zip(self._buffers, before, strict=True):
