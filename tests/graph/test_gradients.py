@@ -32,7 +32,7 @@ def with_zero(x, *places):
 
 
 def elementwise_case(name):
-    if name in [*BINARY.split(), "copysign", "nextafter"]:
+    if name in [*BINARY.split(), "at_least", "at_most", "copysign", "nextafter"]:
         return elementwise.TABLE[name], distinct(2, 3), distinct(3)
     return elementwise.TABLE[name], distinct(5) + (name == "acosh")
 
@@ -80,6 +80,9 @@ CASES = [
     (composites.LogSoftmax(1), distinct(2, 3)),
     (composites.Normalize((0, 2), 1e-2), distinct(2, 2, 3)),
     (composites.Normalize((1,), 1e-2, centre=False), distinct(2, 3)),
+    (composites.MaskGradient(), distinct(3), np.array(True)),
+    (composites.Length(), distinct(3)),
+    (composites.BinaryCrossEntropy(), distinct(3), distinct(3)),
     (composites.Gelu(), distinct(4) * 4 - 2),
     (composites.Gelu(approximate=True), distinct(4) * 4 - 2),
     (composites.Attention(0.7, causal=True), distinct(2, 3, 2), distinct(2, 4, 2), distinct(2, 4, 3)),

@@ -7,15 +7,25 @@ from typing import Literal
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.composite import Composite
-from treadle._graph.elementwise import EQUAL, ERF, EXP, LOG1P, NOT_EQUAL, SIGMOID, SQRT, cast, where
+from treadle._graph.elementwise import (
+    AT_LEAST,
+    EQUAL,
+    ERF,
+    EXP,
+    LOG,
+    LOG1P,
+    NOT_EQUAL,
+    SIGMOID,
+    SQRT,
+    cast,
+    quotient_or_zero,
+    where,
+    widen,
+)
 from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import positions
 from treadle._graph.node import Gradients, Node, Signature, constant
 from treadle._graph.reduction import Reduce, total
-
-
-def _widen(x: Node) -> Node:
-    return cast(x, dtypes.accumulator(x.dtype))
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -50,11 +60,12 @@ class Softmax(Composite):
         return _like_float("softmax", x)
 
     def expand(self, x: Node) -> Node:
-        wide = _widen(x)
+        wide = widen(x)
         powers = EXP(wide - Reduce("maximum", (self.axis,))(wide))
         return cast(powers * (1 / total(powers, (self.axis,))), x.dtype)
 
     def gradient(self, g: Node, y: Node, x: Node) -> Gradients:
+        g, y = widen(g), widen(y)
         return [y * (g - total(g * y, (self.axis,)))]
 
 
@@ -67,7 +78,7 @@ class LogSoftmax(Composite):
         return _like_float("log_softmax", x)
 
     def expand(self, x: Node) -> Node:
-        wide = _widen(x)
+        wide = widen(x)
         shifted = wide - Reduce("maximum", (self.axis,))(wide)
         # Leaving one of the maxima's ones out of the sum keeps the digits of a confident prediction.
         top = EQUAL(shifted, 0)
@@ -77,6 +88,7 @@ class LogSoftmax(Composite):
         return cast(shifted - LOG1P(rest), x.dtype)
 
     def gradient(self, g: Node, y: Node, x: Node) -> Gradients:
+        g, y = widen(g), widen(y)
         return [g - EXP(y) * total(g, (self.axis,))]
 
 
@@ -97,14 +109,52 @@ class Normalize(Composite):
         return deviation, 1 / SQRT(_mean(deviation * deviation, self.axes) + self.epsilon)
 
     def expand(self, x: Node) -> Node:
-        deviation, scale = self._deviation_and_scale(_widen(x))
+        deviation, scale = self._deviation_and_scale(widen(x))
         return cast(deviation * scale, x.dtype)
 
     def gradient(self, g: Node, y: Node, x: Node) -> Gradients:
-        g, y = _widen(g), _widen(y)
+        g, y = widen(g), widen(y)
         centred = g - _mean(g, self.axes) if self.centre else g
-        _, scale = self._deviation_and_scale(_widen(x))
-        return [cast((centred - y * _mean(g * y, self.axes)) * scale, x.dtype)]
+        _, scale = self._deviation_and_scale(widen(x))
+        return [(centred - y * _mean(g * y, self.axes)) * scale]
+
+
+@dataclass(frozen=True, slots=True)
+class MaskGradient(Composite):
+    """`x` itself, whose gradient is zero wherever it is not `counted`."""
+
+    def expand(self, x: Node, counted: Node) -> Node:
+        return x
+
+    def gradient(self, g: Node, y: Node, x: Node, counted: Node) -> Gradients:
+        return where(counted, g, 0), None
+
+
+@dataclass(frozen=True, slots=True)
+class Length(Composite):
+    """The root of a sum of squares, given that sum. At the origin, its gradient is zero."""
+
+    def expand(self, squares: Node) -> Node:
+        return SQRT(squares)
+
+    def gradient(self, g: Node, y: Node, squares: Node) -> Gradients:
+        return [quotient_or_zero(g, y * 2)]
+
+
+@dataclass(frozen=True, slots=True)
+class BinaryCrossEntropy(Composite):
+    """With PyTorch's floors, under which a saturated wrong answer costs 100 and is still pulled back."""
+
+    def _logs(self, p: Node) -> tuple[Node, Node]:
+        return AT_LEAST(LOG(p), -100), AT_LEAST(LOG1P(-p), -100)
+
+    def expand(self, p: Node, target: Node) -> Node:
+        yes, no = self._logs(p)
+        return (target - 1) * no - target * yes
+
+    def gradient(self, g: Node, y: Node, p: Node, target: Node) -> Gradients:
+        yes, no = self._logs(p)
+        return g * (p - target) / AT_LEAST(p * (1 - p), 1e-12), g * (no - yes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +165,7 @@ class Gelu(Composite):
         return _like_float("gelu", x)
 
     def expand(self, x: Node) -> Node:
-        wide = _widen(x)
+        wide = widen(x)
         if self.approximate:  # (1 + tanh(z)) / 2 is sigmoid(2z), which does not cancel
             gate = SIGMOID(wide * (wide * wide * 0.044715 + 1) * math.sqrt(8 / math.pi))
         else:
@@ -143,7 +193,7 @@ class Attention(Composite):
             raise ShapeError(
                 f"attention: query {query.shape}, key {key.shape} and value {value.shape} do not fit"
             )
-        scores = Matmul()(_widen(query), swap(_widen(key))) * self.scale
+        scores = Matmul()(widen(query), swap(widen(key))) * self.scale
         last = scores.ndim - 1
         if self.causal:
             scores = where(
@@ -152,8 +202,8 @@ class Attention(Composite):
         if bias is None:
             weights = Softmax(last)(scores)
         else:
-            weights = MaskedSoftmax(max(last, bias.ndim - 1))(scores + _widen(bias))
-        return cast(Matmul()(weights, _widen(value)), query.dtype)
+            weights = MaskedSoftmax(max(last, bias.ndim - 1))(scores + widen(bias))
+        return cast(Matmul()(weights, widen(value)), query.dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +211,7 @@ class MaskedSoftmax(Softmax):
     """Softmax that gives zeros, not NaN, for a row of -inf."""
 
     def expand(self, x: Node) -> Node:
-        wide = _widen(x)
+        wide = widen(x)
         top = Reduce("maximum", (self.axis,))(wide)
         empty = EQUAL(top, -math.inf)
         powers = EXP(wide - where(empty, 0, top))

@@ -61,7 +61,10 @@ class Elementwise(Pointwise):
     def gradient(self, g: Node, result: Node, *operands: Node) -> Gradients:
         if self.derivative is None:
             return [None] * len(operands)
-        parts = self.derivative(g, result, *operands)
+        if self in (ADD, SUBTRACT):
+            parts = self.derivative(g, result, *operands)  # which computes nothing that could round
+        else:
+            parts = self.derivative(*map(widen, (g, result, *operands)))
         return parts if isinstance(parts, tuple) else [parts]
 
 
@@ -112,27 +115,47 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else Cast(dtype)(x)
 
 
+def widen(x: Node) -> Node:
+    return cast(x, dtypes.accumulator(x.dtype))
+
+
+def quotient_or_zero(a: Node, b: Node) -> Node:
+    """`a / b`, or 0 where `b` is. The divisor is guarded too, or the next derivative would be NaN."""
+    zero = EQUAL(b, 0)
+    return where(zero, 0, a / where(zero, 1, b))
+
+
 def _power_derivative(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     # The guards give the limits at a**0 and 0**b, where the formulas have 0 * inf.
-    return g * b * POW(a, where(EQUAL(b, 0), 1, b - 1)), g * y * LOG(where(EQUAL(a, 0), 1, a))
+    flat = EQUAL(a, 0) & LESS_EQUAL(0, b)
+    return g * (b * POW(a, where(EQUAL(b, 0), 0, b - 1))), g * (y * LOG(where(flat, 1, a)))
 
 
-def _choice_derivative(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
+def _maximum_derivative(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     share = where(EQUAL(a, b), g * 0.5, g)
-    return where(EQUAL(a, y), share, 0), where(EQUAL(b, y), share, 0)
+    return where(a < b, 0, share), where(b < a, 0, share)
+
+
+def _bound_derivative(g: Node, low: Node, high: Node) -> tuple[Node, Node]:
+    """The cotangents of a value and of its bound, which takes over once `low` exceeds `high`."""
+    return where(LESS_EQUAL(low, high), g, 0), where(high < low, g, 0)
 
 
 def _atan2_derivative(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
-    scale = g / (a * a + b * b)
+    scale = quotient_or_zero(g, a * a + b * b)
     return scale * b, -scale * a
+
+
+def _hypot_derivative(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    return g * quotient_or_zero(a, y), g * quotient_or_zero(b, y)
 
 
 BITS = (bool_, *INTEGERS)
 
 NEGATIVE = Elementwise("negative", NUMBERS, lambda g, y, x: -g, exact=True)
-ABS = Elementwise("abs", NUMBERS, lambda g, y, x: g * SIGN(x), exact=True)
-SIGN: Elementwise = Elementwise("sign", NUMBERS, exact=True)
-RELU = Elementwise("relu", NUMBERS, lambda g, y, x: where(y > 0, g, 0), exact=True)
+ABS = Elementwise("abs", NUMBERS, lambda g, y, x: where(x > 0, g, where(x < 0, -g, 0)), exact=True)
+SIGN = Elementwise("sign", NUMBERS, exact=True)
+RELU = Elementwise("relu", NUMBERS, lambda g, y, x: where(LESS_EQUAL(y, 0), 0, g), exact=True)
 FLOOR = Elementwise("floor", FLOATS, exact=True)
 CEIL = Elementwise("ceil", FLOATS, exact=True)
 TRUNC = Elementwise("trunc", FLOATS, exact=True)
@@ -168,10 +191,13 @@ FLOOR_DIVIDE = Elementwise("floor_divide", NUMBERS, exact=True)
 REMAINDER = Elementwise("remainder", NUMBERS, lambda g, y, a, b: (g, -g * FLOOR_DIVIDE(a, b)), exact=True)
 FMOD = Elementwise("fmod", NUMBERS, lambda g, y, a, b: (g, -g * ROUND((a - y) / b)), exact=True)
 POW = Elementwise("pow", NUMBERS, _power_derivative)
-MAXIMUM = Elementwise("maximum", ALL, _choice_derivative, exact=True)
-MINIMUM = Elementwise("minimum", ALL, _choice_derivative, exact=True)
+MAXIMUM = Elementwise("maximum", ALL, _maximum_derivative, exact=True)
+MINIMUM = Elementwise("minimum", ALL, lambda g, y, a, b: _maximum_derivative(g, y, b, a), exact=True)
+# The same values. But on a bound, the first operand keeps the whole gradient.
+AT_LEAST = Elementwise("at_least", ALL, lambda g, y, x, low: _bound_derivative(g, low, x), exact=True)
+AT_MOST = Elementwise("at_most", ALL, lambda g, y, x, high: _bound_derivative(g, x, high), exact=True)
 ATAN2 = Elementwise("atan2", FLOATS, _atan2_derivative)
-HYPOT: Elementwise = Elementwise("hypot", FLOATS, lambda g, y, a, b: (g * a / y, g * b / y))
+HYPOT: Elementwise = Elementwise("hypot", FLOATS, _hypot_derivative)
 LOGADDEXP = Elementwise("logaddexp", FLOATS, lambda g, y, a, b: (g * SIGMOID(a - b), g * SIGMOID(b - a)))
 COPYSIGN = Elementwise("copysign", FLOATS, lambda g, y, a, b: (g * SIGN(a) * SIGN(y), None), exact=True)
 NEXTAFTER = Elementwise("nextafter", FLOATS, lambda g, y, a, b: (g, None), exact=True)
@@ -179,7 +205,7 @@ NEXTAFTER = Elementwise("nextafter", FLOATS, lambda g, y, a, b: (g, None), exact
 EQUAL = Elementwise("equal", ALL, exact=True, result=bool_)
 NOT_EQUAL = Elementwise("not_equal", ALL, exact=True, result=bool_)
 LESS = Elementwise("less", ALL, exact=True, result=bool_)
-LESS_EQUAL = Elementwise("less_equal", ALL, exact=True, result=bool_)
+LESS_EQUAL: Elementwise = Elementwise("less_equal", ALL, exact=True, result=bool_)
 
 BITWISE_AND = Elementwise("bitwise_and", BITS, exact=True)
 BITWISE_OR = Elementwise("bitwise_or", BITS, exact=True)

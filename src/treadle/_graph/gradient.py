@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from treadle._graph.dtypes import is_float
+from treadle._graph.elementwise import cast
 from treadle._graph.movement import Broadcast, Update, crop
 from treadle._graph.node import Gradients, Node, Operation
 from treadle._graph.reduction import sum_to
@@ -10,11 +11,14 @@ from treadle._graph.walk import topological
 
 
 def pull_back(operation: Operation, cotangent: Node, result: Node, inputs: Sequence[Node]) -> Gradients:
-    """Apply one derivative rule. Rules may leave a cotangent broadcast; here it gets its input's shape."""
+    """Apply one derivative rule, and give each cotangent its input's shape and dtype.
+
+    Rules may leave one broadcast, and widened: a half type has no room for their counts and sums.
+    """
     parts = operation.gradient(cotangent, result, *inputs)
     return [
-        sum_to(part, source.shape) if part is not None and is_float(source.dtype) else None
-        for part, source in zip(parts, inputs, strict=True)
+        cast(sum_to(part, x.shape), x.dtype) if part is not None and is_float(x.dtype) else None
+        for part, x in zip(parts, inputs, strict=True)
     ]
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 
 from treadle._errors import BoundsError, DTypeError, ShapeError
 from treadle._graph.dtypes import INTEGERS, int64
-from treadle._graph.elementwise import EQUAL, Pointwise, cast, where
+from treadle._graph.elementwise import EQUAL, Pointwise, cast, where, widen
 from treadle._graph.movement import Iota, full, positions, reshape
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
 from treadle._graph.shapes import broadcast_shapes, common_dtype
@@ -66,6 +66,8 @@ class Scatter(Operation):
         def count(in_x: Node, in_values: Node) -> Node:
             return Scatter("add")(cast(in_x, g.dtype), cast(in_values, g.dtype), *indices)
 
+        if self.kind not in ("add", "set"):
+            g, result, x, values = map(widen, (g, result, x, values))
         if self.kind == "add":
             parts = g, read(g)
         elif self.kind == "set":

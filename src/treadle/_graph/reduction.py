@@ -8,7 +8,7 @@ from typing import Literal
 from treadle._errors import ShapeError
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, int64
-from treadle._graph.elementwise import EQUAL, NOT_EQUAL, cast, where
+from treadle._graph.elementwise import EQUAL, NOT_EQUAL, cast, where, widen
 from treadle._graph.indexing import Scatter, indices_along
 from treadle._graph.movement import broadcast, flip, full, reshape
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
@@ -43,14 +43,14 @@ class Reduce(Operation):
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         if self.kind == "add":
             return [broadcast(g, x.shape)]
+        g, result, x = map(widen, (g, result, x))
         if self.kind == "multiply":
             zero = EQUAL(x, 0)
             safe = where(zero, 1, x)
             alone = EQUAL(total(cast(zero, int64), self.axes), 1)
             return [g * where(zero, where(alone, self(safe), 0), result / safe)]
         wins = EQUAL(x, result) | NOT_EQUAL(x, x)
-        ties = total(cast(wins, dtypes.accumulator(g.dtype)), self.axes)
-        return [where(wins, g / cast(ties, g.dtype), 0)]
+        return [where(wins, g / total(cast(wins, g.dtype), self.axes), 0)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +70,7 @@ class Scan(Operation):
 
         if self.kind == "add":
             return [suffix_sums(g)]
+        g, result, x = map(widen, (g, result, x))
         # Dividing by x works up to the first zero. That one is left out instead, and later ones get nothing.
         zero = EQUAL(x, 0)
         first = zero & EQUAL(Scan("add", self.axis)(cast(zero, int64)), 1)

@@ -14,7 +14,7 @@ from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.composite import Composite
 from treadle._graph.composites import ArgReduce
 from treadle._graph.dtypes import bool_, int32
-from treadle._graph.elementwise import EQUAL, NOT_EQUAL, cast, where
+from treadle._graph.elementwise import EQUAL, NOT_EQUAL, cast, where, widen
 from treadle._graph.movement import Iota, Movement, broadcast, crop, full, pad, reshape, transpose, whole
 from treadle._graph.node import Gradients, Node, Shape, Signature
 from treadle._graph.reduction import Reduce, identity
@@ -79,7 +79,7 @@ class Unfold(Movement):
         ) + self.window.size, x.dtype
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
-        return [fold(g, self.window, x.shape)]
+        return [fold(widen(g), self.window, x.shape)]
 
 
 def unfold(x: Node, window: Window, fill: float = 0) -> Node:
@@ -136,7 +136,7 @@ class Pool(Composite):
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         size = self.window.size
         per_window = g.shape + (1,) * len(size)
-        patches = broadcast(reshape(g, per_window), g.shape + size)
+        patches = broadcast(reshape(widen(g), per_window), g.shape + size)
         if self.kind == "maximum":
             taps = reshape(cast(Iota(math.prod(size))(), int32), size)
             patches = where(EQUAL(reshape(PoolArgMax(self.window)(x), per_window), taps), patches, 0)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
+from treadle._graph.dtypes import accumulator
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
 from treadle.nn._layer import Layer, Sizes
@@ -165,7 +166,7 @@ class _BatchNorm(_RunningNorm):
         if self.training and count is not None:
             count += 1
             if self.momentum is None:  # a plain average of all batches
-                momentum = 1 / count.astype(mean.dtype)
+                momentum = 1 / count.astype(accumulator(mean.dtype))
         from_batch = self.training or mean is None
         return functional.batch_norm(
             input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps

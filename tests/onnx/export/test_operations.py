@@ -14,7 +14,7 @@ from treadle.nn import functional as F
 
 INEXPRESSIBLE = {"nextafter", "random_bits"}
 BINARY = {row.name for row, function in FUNCTIONS.items() if getattr(function, "nin", 1) == 2}
-BINARY |= {"maximum", "minimum", "pow"}
+BINARY |= {"maximum", "minimum", "at_least", "at_most", "pow"}
 
 
 def operands(name, dtype):

@@ -35,7 +35,7 @@ def apply(operation: Operation, operands: list[Value], source: DType, result: DT
     if operation is NEXTAFTER:
         return _next_after(operands[0], operands[1], source)
     table = _FLOATS if dtypes.is_float(source) else _BOOLS if source == bool_ else _INTEGERS
-    return rounded(table[operation.name](*operands), result)
+    return rounded(table[_SAME_VALUES.get(operation.name, operation.name)](*operands), result)
 
 
 def scatter(kind: str, dtype: DType, place: Pointer, raw: Value, mask: Value | None) -> None:
@@ -129,6 +129,8 @@ def _random_bits(key: Value, counter: Value) -> Value:
 
 
 Table = dict[str, Callable[..., Value]]
+
+_SAME_VALUES = {"at_least": "maximum", "at_most": "minimum"}
 
 _BOOLS: Table = {
     "equal": Value.equals,

@@ -48,6 +48,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "random_bits": _random_bits,
 }
+_SPECIAL |= {"at_least": _SPECIAL["maximum"], "at_most": _SPECIAL["minimum"]}
 FUNCTIONS = {operation: _SPECIAL.get(name) or getattr(np, name) for name, operation in TABLE.items()}
 
 

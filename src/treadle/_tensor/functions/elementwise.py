@@ -188,8 +188,8 @@ def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Tensor:
     result = alias(x)
     lowest, highest = dtypes.limits(x.dtype)
     if min is not None and not (type(min) is int and min < lowest):
-        result = maximum(result, min)
+        result = elementwise(table.AT_LEAST, result, min)
     if max is not None and not (type(max) is int and max > highest):
-        result = minimum(result, max)
+        result = elementwise(table.AT_MOST, result, max)
     same_kind = x.dtype != dtypes.bool_ and dtypes.is_float(result.dtype) == dtypes.is_float(x.dtype)
     return cast(result, x.dtype) if same_kind else result

@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle._errors import ArgumentError, AxisError, ShapeError
 from treadle._graph import dtypes
+from treadle._graph.composites import Length
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Where
 from treadle._graph.reduction import Combiner, Reduce, Scan
@@ -13,7 +14,7 @@ from treadle._graph.shapes import with_axis
 from treadle._tensor.conversion import alias, asarray, cast, literal, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis, as_lines, integer
-from treadle._tensor.functions.elementwise import exp, log, sqrt, square
+from treadle._tensor.functions.elementwise import exp, log, square
 from treadle._tensor.functions.joining import joined
 from treadle._tensor.functions.logic import isfinite
 from treadle._tensor.functions.primitives import filled, narrowed, reshaped, stretched, widened
@@ -137,7 +138,7 @@ def std(
 ) -> Tensor:
     """The square root of `var`."""
     x, dtype = _measured(x)
-    return cast(sqrt(_variance("std", x, axis, correction, ddof, keepdims)), dtype)
+    return cast(apply(Length(), _variance("std", x, axis, correction, ddof, keepdims)), dtype)
 
 
 def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -151,7 +152,8 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 
 def _running(scan: Scan, x: Tensor, dtype: Any, include_initial: bool) -> Tensor:
-    result = apply(scan, cast(x, _total_dtype(x, dtype)))
+    dtype = _total_dtype(x, dtype)
+    result = cast(apply(scan, widened(cast(x, dtype))), dtype)
     if not include_initial:
         return result
     initial = filled(with_axis(x.shape, scan.axis, 1), int(scan.kind == "multiply"), result.dtype)

@@ -43,7 +43,10 @@ def leaky_relu(x: Tensor, slope: Tensor | float) -> Tensor:
 
 def prelu(name: str, x: Tensor, slopes: Tensor) -> Tensor:
     """With one slope, or one for each channel."""
-    return leaky_relu(x, slopes.reshape(()) if slopes.size == 1 else per_channel(name, slopes, x))
+    slopes = slopes.reshape(()) if slopes.size == 1 else per_channel(name, slopes, x)
+    positive = x > 0
+    below = xp.where(positive, 0, x)  # an infinity in the unused branch would make a slope's gradient NaN
+    return xp.where(positive, x, below * slopes)
 
 
 def threshold(x: Tensor, limit: float, value: float = 0) -> Tensor:
@@ -64,6 +67,17 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
 
 def softplus(x: Tensor) -> Tensor:
     return xp.logaddexp(x, 0.0)
+
+
+@_rounded_once
+def scaled_softplus(x: Tensor, rate: float, limit: float) -> Tensor:
+    """`softplus(rate * x) / rate`, or `x` itself where `rate * x` is above `limit`."""
+    return xp.where(x * rate > limit, x, softplus(x * rate) / rate)
+
+
+@_rounded_once
+def tanh_shrink(x: Tensor) -> Tensor:
+    return x - xp.tanh(x)
 
 
 @_rounded_once
@@ -119,9 +133,10 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return apply(LogSoftmax(axis), x)
 
 
+@_rounded_once
 def drop(x: Tensor, kept: Tensor, rate: float | Tensor) -> Tensor:
     """Dropout, given its draw: zero where not `kept`, and scaled elsewhere to keep the mean."""
     if isinstance(rate, Tensor):
-        scale = cast(xp.where(rate < 1, 1 / (1 - rate), 0), (x * 1.0).dtype)
+        scale = cast(xp.where(rate < 1, 1 / (1 - rate), 0), x.dtype)
         return xp.where(kept, x * scale, 0)
     return xp.where(kept, x * (1 / (1 - rate) if rate < 1 else 0.0), 0)

@@ -3,7 +3,7 @@
 import math
 
 from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.composites import Normalize
+from treadle._graph.composites import Length, Normalize
 from treadle._graph.dtypes import DType
 from treadle._graph.windows import Window
 from treadle._limits import check_shape
@@ -117,13 +117,16 @@ def norm(x: Tensor, axes: Axes, power: float) -> Tensor:
     sizes = abs(widen(x))
     if math.isinf(power):
         return (xp.max if power > 0 else xp.min)(sizes, axis=axes, keepdims=True)
+    if power == 0:
+        return xp.sum(xp.sign(sizes), axis=axes, keepdims=True)
     if power == 1:
         return xp.sum(sizes, axis=axes, keepdims=True)
-    total = xp.sum(sizes * sizes if power == 2 else sizes**power, axis=axes, keepdims=True)
-    safe = xp.where(total == 0, 1, total)
-    return xp.where(total == 0, 0, xp.sqrt(safe) if power == 2 else safe ** (1 / power))
+    if power == 2:
+        return apply(Length(), xp.sum(sizes * sizes, axis=axes, keepdims=True))
+    total = xp.sum(sizes**power, axis=axes, keepdims=True)
+    return xp.where(total == 0, 0, xp.where(total == 0, 1, total) ** (1 / power))
 
 
 def unit(x: Tensor, axes: Axes, power: float, least: float) -> Tensor:
     """Divided by its `power`-norm, or by `least` if that is larger."""
-    return cast(x / xp.maximum(norm(x, axes, power), least), x.dtype)
+    return cast(x / xp.clip(norm(x, axes, power), least), x.dtype)

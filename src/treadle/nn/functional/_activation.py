@@ -98,8 +98,7 @@ def hardswish(input: Any, inplace: bool = False) -> Tensor:
 
 def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is above `threshold`."""
-    x = floating(input)
-    return xp.where(x * beta > threshold, x, activation.softplus(x * beta) / beta)
+    return activation.scaled_softplus(asarray(input), beta, threshold)
 
 
 def softsign(input: Any) -> Tensor:
@@ -119,8 +118,7 @@ def softshrink(input: Any, lambd: float = 0.5) -> Tensor:
 
 def tanhshrink(input: Any) -> Tensor:
     """`x - tanh(x)`."""
-    x = floating(input)
-    return x - xp.tanh(x)
+    return activation.tanh_shrink(asarray(input))
 
 
 def threshold(input: Any, threshold: float, value: float, inplace: bool = False) -> Tensor:

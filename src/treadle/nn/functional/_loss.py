@@ -5,16 +5,15 @@ from typing import Any
 
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
+from treadle._graph.composites import BinaryCrossEntropy, MaskGradient
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast
+from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import check_option
 from treadle._tensor.neural import activation, loss
 from treadle._tensor.neural.common import is_zero, per_channel, widen
 from treadle._tensor.tensor import Tensor
 from treadle.nn.functional._arguments import check_fraction, floating, optional
-
-LEAST_LOG = -100.0
-"""Where PyTorch's binary cross entropy cuts its logarithms off."""
 
 
 def cross_entropy(
@@ -36,12 +35,15 @@ def cross_entropy(
         options: dict[str, Any] = {"ignore_index": ignore_index, "label_smoothing": label_smoothing}
         result = cross_entropy(x.reshape(1, -1), target[None], weight, reduction=reduction, **options)
         return result.reshape(())
-    logs = activation.log_softmax(widen(x), 1)
     if not (dtypes.is_float(target.dtype) and target.shape == x.shape):
+        # The softmax's gradient of an ignored row is not zero if the row holds a NaN or an infinity.
+        counted = loss.counted_labels(name, x, target, ignore_index)[:, None]
+        logs = activation.log_softmax(apply(MaskGradient(), widen(x), counted), 1)
         result = loss.negative_log_likelihood(
             name, logs, target, weight, ignore_index, reduction, label_smoothing
         )
         return cast(result, x.dtype)
+    logs = activation.log_softmax(widen(x), 1)
     shares = cast(target, logs.dtype)
     if not is_zero(label_smoothing):
         shares = shares * (1 - label_smoothing) + label_smoothing / x.shape[1]
@@ -93,7 +95,8 @@ def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
 
 def _huber(error: Tensor, delta: float) -> Tensor:
     size = abs(error)
-    return xp.where(size < delta, error * error * 0.5, (size - delta / 2) * delta)
+    near = xp.where(size < delta, error, 0)  # an infinity in the unused branch would make the gradient NaN
+    return xp.where(size < delta, near * near * 0.5, (size - delta / 2) * delta)
 
 
 def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Tensor:
@@ -112,17 +115,10 @@ def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: fl
     return _finish("smooth_l1_loss", input, _huber(x - y, beta) / beta if beta else abs(x - y), reduction)
 
 
-def _log(x: Tensor, at_zero: float) -> Tensor:
-    """The logarithm, with a finite value and no gradient at zero."""
-    return xp.where(x == 0, at_zero, xp.log(xp.where(x == 0, 1, x)))
-
-
 def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Tensor:
     """For probabilities. One outside [0, 1] gives NaN."""
     x, y = _pair("binary_cross_entropy", input, target, broadcast=False)
-    yes = xp.maximum(_log(x, LEAST_LOG), LEAST_LOG)
-    no = xp.where(x == 1, LEAST_LOG, xp.log1p(xp.where(x == 1, 0, -x)))
-    return _finish("binary_cross_entropy", input, (y - 1) * no - y * yes, reduction, weight)
+    return _finish("binary_cross_entropy", input, apply(BinaryCrossEntropy(), x, y), reduction, weight)
 
 
 def binary_cross_entropy_with_logits(
@@ -140,7 +136,7 @@ def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool
     """For log-probabilities. The reduction "batchmean" gives the divergence's mean over the batch."""
     check_option("kl_div", "reduction", reduction, ("none", "sum", "mean", "batchmean"))
     x, y = _pair("kl_div", input, target, broadcast=True)
-    losses = xp.exp(y) * (y - x) if log_target else y * (_log(y, 0) - x)
+    losses = xp.exp(y) * (y - x) if log_target else y * (xp.log(xp.where(y == 0, 1, y)) - x)
     if reduction == "batchmean":
         losses, reduction = losses / (x.shape[0] if x.ndim else 1), "sum"
     return _finish("kl_div", input, losses, reduction)

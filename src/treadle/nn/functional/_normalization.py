@@ -9,10 +9,10 @@ from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._tensor import functions as xp
 from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import asarray, promote
+from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.functions.arguments import as_axes, integers
 from treadle._tensor.neural import normalization
-from treadle._tensor.neural.common import per_channel, spatial_axes
+from treadle._tensor.neural.common import per_channel, spatial_axes, widen
 from treadle._tensor.tensor import Tensor
 from treadle.nn.functional._arguments import Sizes, floating, like_weight, optional
 
@@ -145,4 +145,5 @@ def normalize(input: Any, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12) ->
 def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`."""
     first, second = xp.broadcast_arrays(*promote("cosine_similarity", x1, x2, floating=True))
-    return xp.sum(normalize(first, dim=dim, eps=eps) * normalize(second, dim=dim, eps=eps), axis=dim)
+    products = normalize(widen(first), dim=dim, eps=eps) * normalize(widen(second), dim=dim, eps=eps)
+    return cast(xp.sum(products, axis=dim), first.dtype)

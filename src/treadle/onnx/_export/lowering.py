@@ -235,6 +235,8 @@ def _right_shift(a: Node, b: Node) -> Node:
 
 
 _FORMULAS: dict[Elementwise, Rule] = {
+    table.AT_LEAST: table.MAXIMUM,
+    table.AT_MOST: table.MINIMUM,
     table.TRUNC: lambda x: where(x < 0, table.CEIL(x), table.FLOOR(x)),
     table.CBRT: lambda x: table.SIGN(x) * table.POW(ABS(x), 1 / 3),
     table.EXPM1: lambda x: table.TANH(x * 0.5) * (EXP(x) + 1),  # which does not cancel near 0
