@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import treadle as tr
 from treadle import nn
+from treadle._tensor.neural import updates
 from treadle.nn import functional as F
 
 MANY = 70_000
@@ -78,3 +79,11 @@ def test_batch_norm_averages_more_batches_than_float16_can_count():
     layer.num_batches_tracked += MANY - 1
     layer(tr.full((2, 1), 7000, tr.float16))
     assert layer.running_mean.item() == pytest.approx(0.1, rel=1e-3)
+
+
+def test_adam_steps_on_float16_state_survive_a_large_and_a_zero_gradient():
+    zeros = tr.zeros(2, tr.float16)
+    mean, square = updates.moments(zeros, zeros, like(zeros, [300, 0]), 0.9, 0.999)
+    step = updates.over_root(mean, square, 1e-8)
+    assert square.dtype == step.dtype == tr.float16
+    assert_allclose(step.numpy(), [30 / 90**0.5, 0], rtol=2e-3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle._graph.dtypes import float64
 from treadle._tensor.conversion import asarray
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional
@@ -15,7 +16,9 @@ class _Loss(Functional):
         super().__init__(**options)
         for name in [x for x in options if x.endswith("weight")]:  # buffers, so that `to` casts them
             delattr(self, name)
-            self.register_buffer(name, None if options[name] is None else asarray(options[name]))
+            # A list keeps its digits, for the input may turn out to be float64.
+            dtype = float64 if isinstance(options[name], float | list | tuple) else None
+            self.register_buffer(name, None if options[name] is None else asarray(options[name], dtype))
 
     def forward(self, input: Tensor, target: Tensor) -> Any:  # type: ignore[override]
         return self._call(input, target)

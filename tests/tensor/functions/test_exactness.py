@@ -117,3 +117,8 @@ def test_the_parts_of_a_split_go_backward_together_or_apart():
     (4 * fourth).backward()
     assert_close(x.grad, [1, 0, 3, 4])
     assert_close(tr.jit(tr.grad(lambda x: tr.split(x, 2)[1].prod()))(tr.arange(4.0)), [0, 0, 3, 2])
+
+
+def test_rounding_to_decimals_keeps_a_huge_number():
+    x = np.float32([1e37, -3e38, np.inf, 0.126])
+    assert tr.round(x, 2).tolist() == [*x[:3].tolist(), float(np.float32(0.13))]

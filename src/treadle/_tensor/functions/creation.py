@@ -18,6 +18,7 @@ from treadle._tensor.devices import Loose, choose_device
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, Sizes, as_matrices, as_shape, check_option, integer
 from treadle._tensor.functions.elementwise import floor
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import filled, iota, positions, reshaped, stretched
 from treadle._tensor.tensor import Tensor
 
@@ -199,7 +200,7 @@ def triu(x: Operand, /, k: int = 0) -> Tensor:
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> list[Tensor]:
     """Each vector, spread along its own axis of a grid. With "xy", the first two swap axes."""
     check_option("meshgrid", "indexing", indexing, ("xy", "ij"))
-    vectors = [conversion.asarray(x) for x in arrays]
+    vectors = [beside(x, *arrays) for x in arrays]
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]

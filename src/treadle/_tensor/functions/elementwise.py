@@ -9,6 +9,7 @@ from treadle._graph import elementwise as table
 from treadle._tensor.conversion import alias, asarray, cast, elementwise, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, integer
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import filled, widened
 from treadle._tensor.tensor import Number, Tensor
 
@@ -157,8 +158,11 @@ def round(x: Operand, /, decimals: int = 0) -> Tensor:
         return _whole_number(table.ROUND, x)
     wide = widened(x) if dtypes.is_float(x.dtype) else cast(x, dtypes.float64)
     scale = 10.0 ** min(max(decimals, -decimals), 308)
-    rounded = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
-    return cast(rounded, x.dtype)
+    if decimals < 0:
+        return cast(round(wide / scale) * scale, x.dtype)
+    scaled = wide * scale
+    # A number that overflows has no digits that far down.
+    return cast(apply(table.Where(), abs(scaled) < math.inf, round(scaled) / scale, wide.detach()), x.dtype)
 
 
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
@@ -184,7 +188,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
 
 def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Tensor:
     """`x`, held between two bounds. It keeps its dtype, unless a bound is of a higher kind."""
-    x = asarray(x)
+    x = beside(x, min, max)
     result = alias(x)
     lowest, highest = dtypes.limits(x.dtype)
     if min is not None and not (type(min) is int and min < lowest):

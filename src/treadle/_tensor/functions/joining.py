@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from treadle._graph import dtypes
@@ -132,12 +133,12 @@ def roll(x: Operand, /, shift: Sizes, axis: Axes = None) -> Tensor:
     x = asarray(x)
     if axis is None:
         return reshaped(roll(flattened(x), shift, 0), x.shape)
-    shifts, axes = integers("roll", "shift", shift), integers("roll", "axis", axis)
+    listed: Any = axis if is_several(axis) else [axis]
+    shifts, axes = integers("roll", "shift", shift), [as_axis("roll", place, x.ndim) for place in listed]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"roll: shift {shift} and axis {axis} differ in length")
     result = alias(x)
     for distance, place in (itertools.product if len(shifts) != len(axes) else zip)(shifts, axes):
-        place = as_axis("roll", place, x.ndim)
         if cut := -distance % max(x.shape[place], 1):
             result = joined([narrowed(result, place, cut, None), narrowed(result, place, 0, cut)], place)
     return result

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from treadle._errors import ArgumentError, AxisError, ShapeError
+from treadle._errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import Update
@@ -49,6 +49,8 @@ def tensordot(x1: Operand, x2: Operand, /, axes: int | Sequence[Sizes] = 2) -> T
     """Sum products over paired axes: two lists of them, or the last `axes` of `x1` and the first of `x2`."""
     a, b = promote("tensordot", x1, x2)
     if not isinstance(axes, Sequence):
+        if isinstance(axes, bool):
+            raise ArgumentTypeError(f"tensordot: axes must be a number or two lists of axes, not {axes}")
         count = integer("tensordot", "axes", axes)
         if not 0 <= count <= min(a.ndim, b.ndim):
             raise AxisError(f"tensordot: shapes {a.shape} and {b.shape} cannot pair {count} axes")

@@ -17,6 +17,7 @@ from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis,
 from treadle._tensor.functions.elementwise import exp, log, square
 from treadle._tensor.functions.joining import joined
 from treadle._tensor.functions.logic import isfinite
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import filled, narrowed, reshaped, stretched, widened
 from treadle._tensor.tensor import Tensor
 
@@ -58,12 +59,12 @@ def _total(name: str, kind: Combiner, x: Tensor, axis: Axes, dtype: Any, keepdim
 
 def sum(x: Operand, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The sum. By default, integers and bools are added in 64 bits."""
-    return _total("sum", "add", asarray(x), axis, dtype, keepdims)
+    return _total("sum", "add", asarray(x, dtype), axis, dtype, keepdims)
 
 
 def prod(x: Operand, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The product. By default, integers and bools are multiplied in 64 bits."""
-    return _total("prod", "multiply", asarray(x), axis, dtype, keepdims)
+    return _total("prod", "multiply", asarray(x, dtype), axis, dtype, keepdims)
 
 
 def _extreme(name: str, kind: Combiner, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -163,14 +164,14 @@ def _running(scan: Scan, x: Tensor, dtype: Any, include_initial: bool) -> Tensor
 def _only_axis(name: str, x: Tensor, axis: int | None) -> int:
     if axis is None and x.ndim > 1:
         raise AxisError(f"{name}: shape {x.shape} has several axes; choose one with axis=")
-    return as_axis(name, axis or 0, x.ndim)
+    return as_axis(name, 0 if axis is None else axis, x.ndim)
 
 
 def cumulative_sum(
     x: Operand, /, axis: int | None = None, dtype: Any = None, *, include_initial: bool = False
 ) -> Tensor:
     """The running sum along an axis, starting from 0 if `include_initial`."""
-    x = asarray(x)
+    x = asarray(x, dtype)
     return _running(Scan("add", _only_axis("cumulative_sum", x, axis)), x, dtype, include_initial)
 
 
@@ -178,25 +179,25 @@ def cumulative_prod(
     x: Operand, /, axis: int | None = None, dtype: Any = None, *, include_initial: bool = False
 ) -> Tensor:
     """The running product along an axis, starting from 1 if `include_initial`."""
-    x = asarray(x)
+    x = asarray(x, dtype)
     return _running(Scan("multiply", _only_axis("cumulative_prod", x, axis)), x, dtype, include_initial)
 
 
 def cumsum(x: Operand, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """`cumulative_sum`, of the flattened tensor by default."""
-    return cumulative_sum(*as_lines("cumsum", x, axis), dtype)
+    return cumulative_sum(*as_lines("cumsum", asarray(x, dtype), axis), dtype)
 
 
 def cumprod(x: Operand, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """`cumulative_prod`, of the flattened tensor by default."""
-    return cumulative_prod(*as_lines("cumprod", x, axis), dtype)
+    return cumulative_prod(*as_lines("cumprod", asarray(x, dtype), axis), dtype)
 
 
 def diff(
     x: Operand, /, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None
 ) -> Tensor:
     """Each element less the one before it, `n` times over, after extending `x` at either end."""
-    x = asarray(x)
+    x = beside(x, prepend, append)
     axis = as_axis("diff", axis, x.ndim)
     if integer("diff", "n", n) < 0:
         raise ArgumentError(f"diff: n must not be negative, but is {n}")

@@ -5,7 +5,10 @@ A front end decides their order, and where the learning rate, the decay and the 
 
 from typing import TypeVar
 
+from treadle._graph.dtypes import promote
 from treadle._tensor import functions as xp
+from treadle._tensor.conversion import cast
+from treadle._tensor.functions.primitives import widened
 from treadle._tensor.tensor import Tensor
 
 Count = TypeVar("Count", float, Tensor)
@@ -31,7 +34,8 @@ def moments(
     mean: Tensor, square: Tensor, gradient: Tensor, beta1: Tensor | float, beta2: float
 ) -> tuple[Tensor, Tensor]:
     """Adam's averages of the gradient and of its square."""
-    return average(mean, gradient, beta1), average(square, gradient * gradient, beta2)
+    new_square = average(widened(square), xp.square(widened(gradient)), beta2)
+    return average(mean, gradient, beta1), cast(new_square, promote(square.dtype, gradient.dtype))
 
 
 def bias_correction(count: Count, beta1: float, beta2: float) -> Count:
@@ -41,8 +45,13 @@ def bias_correction(count: Count, beta1: float, beta2: float) -> Count:
 
 
 def over_root(change: Tensor, square: Tensor, epsilon: float) -> Tensor:
-    return change / (xp.sqrt(square) + epsilon)
+    return _over(change, xp.sqrt(widened(square)) + epsilon, square)
 
 
 def over_smoothed_root(change: Tensor, square: Tensor, epsilon: float) -> Tensor:
-    return change / xp.sqrt(square + epsilon)
+    return _over(change, xp.sqrt(widened(square) + epsilon), square)
+
+
+def _over(change: Tensor, root: Tensor, square: Tensor) -> Tensor:
+    """The root is widened, as a usual epsilon is zero in float16."""
+    return cast(change / root, promote(change.dtype, square.dtype))

@@ -7,6 +7,7 @@ from treadle._errors import ShapeError
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.arguments import as_axis, check_option
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.neural import activation
 from treadle._tensor.tensor import Tensor
 from treadle.nn.functional._arguments import deliver, floating, like_weight
@@ -29,7 +30,7 @@ def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) 
 
 def prelu(input: Any, weight: Any) -> Tensor:
     """`leaky_relu` with one learned slope, or one for each channel."""
-    weight = asarray(weight)
+    weight = beside(weight, input)
     return activation.prelu("prelu", like_weight("prelu", input, weight), weight)
 
 

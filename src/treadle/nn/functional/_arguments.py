@@ -8,8 +8,9 @@ from treadle._errors import ArgumentError, DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.node import Shape
 from treadle._graph.windows import Window
-from treadle._tensor.conversion import alias, asarray, cast, promote
+from treadle._tensor.conversion import alias, cast, promote
 from treadle._tensor.functions.arguments import integers
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.temporaries import writes_to
 from treadle._tensor.tensor import Tensor
 
@@ -32,15 +33,15 @@ def floating(input: Any) -> Tensor:
     return promote("asarray", input, floating=True)[0]
 
 
-def optional(values: Any) -> Tensor | None:
-    return None if values is None else asarray(values)
+def optional(values: Any, *others: Any) -> Tensor | None:
+    return None if values is None else beside(values, *others)
 
 
 def like_weight(name: str, input: Any, weight: Tensor | None) -> Tensor:
     """The input of a layer. Silent promotion would run a whole network in float64."""
     if weight is None:
         return floating(input)
-    x = asarray(input)
+    x = beside(input, weight)
     if dtypes.is_float(x.dtype) and x.dtype != weight.dtype:
         raise DTypeError(
             f"{name}: the input is {x.dtype} but the weights are {weight.dtype}; "

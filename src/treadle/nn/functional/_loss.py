@@ -6,10 +6,12 @@ from typing import Any
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.composites import BinaryCrossEntropy, MaskGradient
+from treadle._graph.dtypes import DType
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import check_option
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.neural import activation, loss
 from treadle._tensor.neural.common import is_zero, per_channel, widen
 from treadle._tensor.tensor import Tensor
@@ -29,7 +31,8 @@ def cross_entropy(
 
     A label out of range raises an IndexError when the loss is evaluated.
     """
-    name, x, target, weight = "cross_entropy", floating(input), asarray(target), optional(weight)
+    name, x = "cross_entropy", floating(beside(input, target, weight))
+    target, weight = beside(target, x), optional(weight, x)
     check_fraction(name, "label_smoothing", label_smoothing)
     if x.ndim < 2:
         options: dict[str, Any] = {"ignore_index": ignore_index, "label_smoothing": label_smoothing}
@@ -56,41 +59,42 @@ def nll_loss(
     input: Any, target: Any, weight: Any = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """For log-probabilities of `[batch, classes, ...]` or `[classes]`, and labels."""
-    x, labels = floating(input), asarray(target)
+    x, labels = floating(beside(input, weight)), asarray(target)
     if x.ndim == 1:
         result = nll_loss(x[None], labels[None], weight, ignore_index=ignore_index, reduction=reduction)
         return result.reshape(())
-    return loss.negative_log_likelihood("nll_loss", x, labels, optional(weight), ignore_index, reduction)
+    return loss.negative_log_likelihood("nll_loss", x, labels, optional(weight, x), ignore_index, reduction)
 
 
-def _pair(name: str, input: Any, target: Any, *, broadcast: bool) -> tuple[Tensor, Tensor]:
-    """The input widened, and the target in the same dtype."""
-    x = widen(asarray(input))
+def _pair(name: str, input: Any, target: Any, *, broadcast: bool) -> tuple[Tensor, Tensor, DType]:
+    """The input widened, the target in the same dtype, and the dtype of the loss."""
+    scores = beside(input, target)
+    x = widen(scores)
     y = asarray(target, x.dtype)
     if x.shape != y.shape:
         problem = f"{name}: the input has shape {x.shape} but the target {y.shape}"
         if not broadcast:
             raise ShapeError(f"{problem}; reshape one to match the other")
         warnings.warn(f"{problem}; they broadcast, which is rarely what is meant", stacklevel=4)
-    return x, y
+    return x, y, scores.dtype if dtypes.is_float(scores.dtype) else x.dtype
 
 
-def _finish(name: str, input: Any, losses: Tensor, reduction: str, weight: Any = None) -> Tensor:
+def _finish(name: str, dtype: DType, losses: Tensor, reduction: str, weight: Any = None) -> Tensor:
     if weight is not None:
         losses = losses * xp.broadcast_to(asarray(weight, losses.dtype), losses.shape)
-    return cast(loss.reduce(name, losses, reduction), floating(input).dtype)
+    return cast(loss.reduce(name, losses, reduction), dtype)
 
 
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
     """The squared error."""
-    x, y = _pair("mse_loss", input, target, broadcast=True)
-    return _finish("mse_loss", input, xp.square(x - y), reduction)
+    x, y, dtype = _pair("mse_loss", input, target, broadcast=True)
+    return _finish("mse_loss", dtype, xp.square(x - y), reduction)
 
 
 def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
     """The absolute error."""
-    x, y = _pair("l1_loss", input, target, broadcast=True)
-    return _finish("l1_loss", input, abs(x - y), reduction)
+    x, y, dtype = _pair("l1_loss", input, target, broadcast=True)
+    return _finish("l1_loss", dtype, abs(x - y), reduction)
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
@@ -103,22 +107,22 @@ def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 
     """Half the squared error up to `delta`, and a straight line beyond."""
     if delta <= 0:
         raise ArgumentError(f"huber_loss: delta must be positive, not {delta}")
-    x, y = _pair("huber_loss", input, target, broadcast=True)
-    return _finish("huber_loss", input, _huber(x - y, delta), reduction)
+    x, y, dtype = _pair("huber_loss", input, target, broadcast=True)
+    return _finish("huber_loss", dtype, _huber(x - y, delta), reduction)
 
 
 def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """The absolute error, rounded off within `beta` of zero."""
     if beta < 0:
         raise ArgumentError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
-    x, y = _pair("smooth_l1_loss", input, target, broadcast=True)
-    return _finish("smooth_l1_loss", input, _huber(x - y, beta) / beta if beta else abs(x - y), reduction)
+    x, y, dtype = _pair("smooth_l1_loss", input, target, broadcast=True)
+    return _finish("smooth_l1_loss", dtype, _huber(x - y, beta) / beta if beta else abs(x - y), reduction)
 
 
 def binary_cross_entropy(input: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Tensor:
     """For probabilities. One outside [0, 1] gives NaN."""
-    x, y = _pair("binary_cross_entropy", input, target, broadcast=False)
-    return _finish("binary_cross_entropy", input, apply(BinaryCrossEntropy(), x, y), reduction, weight)
+    x, y, dtype = _pair("binary_cross_entropy", input, target, broadcast=False)
+    return _finish("binary_cross_entropy", dtype, apply(BinaryCrossEntropy(), x, y), reduction, weight)
 
 
 def binary_cross_entropy_with_logits(
@@ -126,17 +130,17 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """For logits, which is stabler than a sigmoid and `binary_cross_entropy`."""
     name = "binary_cross_entropy_with_logits"
-    x, y = _pair(name, input, target, broadcast=False)
+    x, y, dtype = _pair(name, input, target, broadcast=False)
     positive = y if pos_weight is None else y * asarray(pos_weight, x.dtype)
     losses = positive * activation.softplus(-x) + (1 - y) * activation.softplus(x)
-    return _finish(name, input, losses, reduction, weight)
+    return _finish(name, dtype, losses, reduction, weight)
 
 
 def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """For log-probabilities. The reduction "batchmean" gives the divergence's mean over the batch."""
     check_option("kl_div", "reduction", reduction, ("none", "sum", "mean", "batchmean"))
-    x, y = _pair("kl_div", input, target, broadcast=True)
+    x, y, dtype = _pair("kl_div", input, target, broadcast=True)
     losses = xp.exp(y) * (y - x) if log_target else y * (xp.log(xp.where(y == 0, 1, y)) - x)
     if reduction == "batchmean":
         losses, reduction = losses / (x.shape[0] if x.ndim else 1), "sum"
-    return _finish("kl_div", input, losses, reduction)
+    return _finish("kl_div", dtype, losses, reduction)

@@ -9,8 +9,9 @@ from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._tensor import functions as xp
 from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import asarray, cast, promote
+from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import as_axes, integers
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.neural import normalization
 from treadle._tensor.neural.common import per_channel, spatial_axes, widen
 from treadle._tensor.tensor import Tensor
@@ -48,7 +49,7 @@ def _frozen(
 ) -> Tensor:
     if mean is None or variance is None:
         raise ArgumentError(f"{name}: outside training, running_mean and running_var are needed")
-    return normalization.frozen_batch_norm(x, asarray(mean), asarray(variance), weight, bias, eps)
+    return normalization.frozen_batch_norm(x, beside(mean, x), beside(variance, x), weight, bias, eps)
 
 
 def batch_norm(
@@ -62,8 +63,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize each channel: in training by the batch's statistics, which also update the running ones."""
-    weight, bias = optional(weight), optional(bias)
-    x = _input("batch_norm", input, weight, bias, optional(running_mean))
+    weight, bias = optional(weight, input, bias), optional(bias, input, weight)
+    x = _input("batch_norm", input, weight, bias, optional(running_mean, input))
     if not training:
         return _frozen("batch_norm", x, running_mean, running_var, weight, bias, eps)
     y = normalization.batch_norm(x, weight, bias, eps)
@@ -82,8 +83,8 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize each channel of each sample by itself."""
-    weight, bias = optional(weight), optional(bias)
-    x = _input("instance_norm", input, weight, bias, optional(running_mean))
+    weight, bias = optional(weight, input, bias), optional(bias, input, weight)
+    x = _input("instance_norm", input, weight, bias, optional(running_mean, input))
     if not use_input_stats:
         return _frozen("instance_norm", x, running_mean, running_var, weight, bias, eps)
     y = normalization.instance_norm(x, weight, bias, eps)
@@ -95,7 +96,7 @@ def group_norm(
     input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalize each group of channels of each sample."""
-    weight, bias = optional(weight), optional(bias)
+    weight, bias = optional(weight, input, bias), optional(bias, input, weight)
     return normalization.group_norm(_input("group_norm", input, weight, bias), num_groups, weight, bias, eps)
 
 
@@ -113,7 +114,7 @@ def layer_norm(
     input: Any, normalized_shape: Sizes, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
     """Give the last axes, of `normalized_shape`, zero mean and unit variance."""
-    weight, bias = optional(weight), optional(bias)
+    weight, bias = optional(weight, input, bias), optional(bias, input, weight)
     x = _input("layer_norm", input, weight, bias)
     axes = _last_axes("layer_norm", x, normalized_shape, weight, bias)
     return normalization.layer_norm(x, axes, weight, bias, eps)
@@ -121,7 +122,7 @@ def layer_norm(
 
 def rms_norm(input: Any, normalized_shape: Sizes, weight: Any = None, eps: float | None = None) -> Tensor:
     """Give the last axes a unit mean square. `eps` defaults to the precision of the computation."""
-    weight = optional(weight)
+    weight = optional(weight, input)
     x = _input("rms_norm", input, weight)
     if eps is None:
         eps = float(np.finfo(dtypes.accumulator(x.dtype)).eps)

@@ -1,0 +1,19 @@
+"""Operands that meet without being promoted to one dtype."""
+
+from typing import Any
+
+from treadle._graph.dtypes import float32, float64
+from treadle._tensor.conversion import asarray
+from treadle._tensor.tensor import Number, Tensor
+
+
+def beside(operand: Any, *others: Any) -> Tensor:
+    """`asarray`, but Python floats keep their digits if one of the `others` is float64."""
+    x = asarray(operand)
+    if x.dtype == float32 and isinstance(operand, float | list | tuple) and any(map(_is_float64, others)):
+        return asarray(operand, float64)
+    return x
+
+
+def _is_float64(other: Any) -> bool:
+    return type(other) is not Number and hasattr(other, "dtype") and other.dtype == float64
