@@ -70,3 +70,29 @@ def test_second_derivatives_at_the_origin_are_finite(function):
 def test_an_element_that_is_not_read_changes_no_value_and_no_gradient(function, bad):
     both = tr.value_and_grad(lambda x: function(x).sum())
     tr.testing.assert_close(both(tr.asarray([[1, bad], [2, 3]])), both(tr.asarray([[1.0, 0], [2, 3]])))
+
+
+@pytest.mark.parametrize("bad", [NAN, INF, 1e20])
+@pytest.mark.parametrize(
+    ("function", "others"),
+    [
+        (lambda x: tr.cumsum(x, 1), np.s_[:, :2500]),
+        (lambda x: tr.cumprod(x, 1), np.s_[:, :2500]),
+        (lambda x: tr.cumsum(x, 0), np.s_[:20]),
+        (lambda x: tr.std(x, 0), np.s_[:2500]),
+        (lambda x: tr.logsumexp(x, 1), np.s_[:20]),
+        (lambda x: tr.top_k(x, 3).values, np.s_[:20]),
+        (lambda x: tr.scatter_add(tr.zeros((3, 5000)), tr.arange(40) % 3, x), np.s_[:2]),
+        (lambda x: F.softmax(x, 0), np.s_[:, :2500]),
+        (lambda x: F.layer_norm(x, 5000), np.s_[:20]),
+        (lambda x: F.batch_norm(x, None, None, training=True), np.s_[:, :2500]),
+        (lambda x: F.group_norm(x, 2), np.s_[:, :2500]),
+        (lambda x: F.local_response_norm(x, 3), np.s_[:, 2502:]),
+    ],
+)
+def test_a_bad_element_stays_out_of_the_other_lanes_of_a_kernel(function, others, bad):
+    clean = np.random.default_rng(0).uniform(0.99, 1.01, (40, 5000)).astype(np.float32)
+    spoiled = clean.copy()
+    spoiled[20, 2500] = bad
+    got, wanted = (function(tr.asarray(x)).numpy() for x in (spoiled, clean))
+    assert_allclose(got[others], wanted[others])

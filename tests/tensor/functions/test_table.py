@@ -65,6 +65,20 @@ def test_values_match_numpy(row, reference_device):
     check_reference(row.ours, row.reference, *row.args, gradients=False)
 
 
+# NumPy leaves these open at such values, or our oracle is another formula.
+UNSETTLED = {"astype", "einsum", "pow", "rsqrt", "searchsorted", "top_k"}
+
+
+@each([row for row in REAL if row.name not in UNSETTLED])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_bad_element_reaches_the_same_outputs_as_in_numpy(row, reference_device):
+    for bad in (np.nan, np.inf, -np.inf, 1e20):
+        args = with_arrays(np.copy, row.args, is_real)
+        first = next(filter(is_real, trees.flatten(args)[0]))
+        first.flat[first.size // 2 :: max(first.size, 1)] = bad
+        check_reference(row.ours, row.reference, *args, gradients=False)
+
+
 @each(ROWS)
 def test_devices_agree(row):
     check_devices(row.ours, *in_dtype(np.float32, row.args), gradients=row.name != "from_dlpack")
