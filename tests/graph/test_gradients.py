@@ -5,6 +5,7 @@ import pytest
 
 import treadle as tr
 from treadle._graph import composites, elementwise, movement, reduction
+from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.matmul import Matmul
@@ -69,6 +70,7 @@ CASES = [
     (reduction.Sort(0), distinct(4, 2)),
     (Matmul(), distinct(2, 1, 3, 2), distinct(3, 2, 4)),
     (Matmul(), distinct(2, 3, 2), distinct(2, 4)),
+    (AbsorbingMultiply("left"), with_zero(distinct(2, 3), 1), distinct(3)),
     (CONV, distinct(2, 4, 5, 3), distinct(4, 2, 3, 2)),
     (ConvTranspose(CONV, (5, 3)), distinct(1, 4, 2, 4), distinct(4, 1, 3, 2)),
     (ConvWeightGradient(CONV), distinct(1, 2, 5, 3), distinct(1, 4, 2, 4)),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from treadle._errors import ShapeError
+from treadle._graph.elementwise import widen
 from treadle._graph.movement import move_axis, reshape
 from treadle._graph.node import Gradients, Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes, common_dtype
@@ -24,6 +25,8 @@ class Matmul(Operation):
         return (*batch, a.shape[-2], b.shape[-1]), common_dtype("matmul", [a, b])
 
     def gradient(self, g: Node, result: Node, a: Node, b: Node) -> Gradients:
+        if a.shape[:-2] != b.shape[:-2]:  # products are summed over a broadcast, and round only after that
+            g, a, b = map(widen, (g, a, b))
         for_a = self(g, swap(b))
         if b.ndim == 2 and a.size and g.size:  # one long product, instead of a sum of many short ones
             a, g = (reshape(x, (x.size // x.shape[-1], x.shape[-1])) for x in (a, g))

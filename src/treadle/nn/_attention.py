@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -76,35 +77,41 @@ class MultiheadAttention(Layer):
         """The result and, if `need_weights`, the attention weights. Without them it is faster."""
         batched = self._check(query, key, value)
         swapped = batched and not self.batch_first
-        projected = self._project(query, key, value)
-        q, k, v = (x.swapaxes(0, 1) if swapped else x if batched else x[None] for x in projected)
-        (batch, queries, _), keys = q.shape, k.shape[1]
-        k, v = self._extend(k, self.bias_k), self._extend(v, self.bias_v)
-        q, k, v = (x.reshape(*x.shape[:2], self.num_heads, self.head_dim).swapaxes(1, 2) for x in (q, k, v))
+        inputs = [x.swapaxes(0, 1) if swapped else x if batched else x[None] for x in (query, key, value)]
+        (batch, queries, _), keys = inputs[0].shape, inputs[1].shape[1]
+        extra_keys = (self.bias_k is not None) + bool(self.add_zero_attn)
 
         # With a mask, `is_causal` only promises what the mask holds.
-        causal = is_causal and key_padding_mask is None and not need_weights and k.shape[2] == keys
+        causal = is_causal and key_padding_mask is None and not need_weights and not extra_keys
         if is_causal and attn_mask is None:
             attn_mask = ~attention.causal_mask(queries, keys)
-        biases = []
+        biases, dtype, heads = [], self.out_proj.weight.dtype, self.num_heads
         if attn_mask is not None and not causal:
-            heads = self.num_heads
-            shapes = {(queries, keys): (queries, keys), (batch * heads, queries, keys): (*q.shape[:3], keys)}
-            biases.append(_as_bias("attn_mask", attn_mask, shapes, q.dtype))
+            per_head = (batch, heads, queries, keys)
+            shapes = {(queries, keys): (1, 1, queries, keys), (batch * heads, queries, keys): per_head}
+            biases.append(_as_bias("attn_mask", attn_mask, shapes, dtype))
         if key_padding_mask is not None:
             shapes = {(batch, keys) if batched else (keys,): (batch, 1, 1, keys)}
-            biases.append(_as_bias("key_padding_mask", key_padding_mask, shapes, q.dtype))
+            biases.append(_as_bias("key_padding_mask", key_padding_mask, shapes, dtype))
         bias = sum(biases[1:], biases[0]) if biases else None
-        if bias is not None and k.shape[2] > keys:
-            bias = functional.pad(bias, (0, k.shape[2] - keys))
+
+        if query is key is value:
+            inputs = [inputs[0]] * 3
+        elif bias is not None or causal:  # what no query sees must not reach the projections' gradients
+            seen = tr.arange(keys) < queries if bias is None else tr.any(bias != -math.inf, axis=(1, 2))
+            inputs[1:] = (tr.where(seen[..., None], x, 0) for x in inputs[1:])
+        q, k, v = self._project(*inputs)
+        k, v = self._extend(k, self.bias_k), self._extend(v, self.bias_v)
+        q, k, v = (x.reshape(*x.shape[:2], heads, self.head_dim).swapaxes(1, 2) for x in (q, k, v))
+        if bias is not None and extra_keys:
+            bias = functional.pad(bias, (0, extra_keys))
 
         weights, dropout = None, self.dropout if self.training else 0.0
         if need_weights:
             scores = attention.scores(q, k, attention.default_scale(q))
-            weights = attention.weights(scores if bias is None else scores + bias).astype(q.dtype)
-            weights = functional.dropout(weights, dropout)
-            mixed = weights @ v
-            weights = weights.mean(axis=1) if average_attn_weights else weights
+            weights = functional.dropout(attention.weights(attention.biased(scores, bias)), dropout)
+            mixed = attention.mix(weights, v)
+            weights = (weights.mean(axis=1) if average_attn_weights else weights).astype(q.dtype)
             weights = weights if batched else weights[0]
         else:
             mixed = functional.scaled_dot_product_attention(q, k, v, bias, dropout, causal)

@@ -128,8 +128,8 @@ class _Step(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """The next state, for an input of `[batch, input_size]` or `[input_size]`."""
-        x, cell = self._input(input, "", 1), self._cell("")
-        return _public(cell.step(cell.project(x), self._initial_state(hx, x.shape[:-1], x)))
+        x = self._input(input, "", 1)
+        return _public(recurrent.run_once(self._cell(""), x, self._initial_state(hx, x.shape[:-1], x)))
 
 
 class RNNCell(_Elman, _Step):

@@ -49,11 +49,14 @@ def test_small_powers_have_gradients(exponent):
     assert gradient.tolist() == [exponent * x ** (exponent - 1) for x in (-2, 0, 3)]
 
 
-def test_integer_division_by_zero_does_not_trap():
-    Node("Div", ints([5, -(2**63)]), ints([0, -1])).check(ints([0, -(2**63)]))
+def test_an_integer_quotient_that_overflows_does_not_trap():
+    Node("Div", ints([5, -(2**63)]), ints([1, -1])).check(ints([5, -(2**63)]))
 
 
 @each_refusal(
+    (Node("Div", ints([5, 6]), ints([1, 0])), "divided by zero"),
+    (Node("Div", ints([5, 6]), Fixed([1, 0], np.int64)), "divided by zero"),
+    (Node("Mod", ints([5, 6]), ints(0)), "divided by zero"),
     (Node("Add", normal(2), normal(3)), "do not broadcast"),
     (Node("Mod", ints(1), ints(1), fmod=2), "fmod must be one of"),
     (Node("BitShift", np.uint8(1), np.uint8(1), direction="UP"), "direction must be one of"),

@@ -108,3 +108,22 @@ def test_whole_offsets_shift_a_convolution_of_any_rank():
 )
 def test_refusals(node, message):
     node.check_refused(message)
+
+
+@pytest.mark.parametrize("opset", [18, 19])
+def test_an_average_over_a_window_larger_than_the_input_agrees_with_onnxruntime(opset):
+    options = {"kernel_shape": [6], "strides": [3], "pads": [1, 0], "count_include_pad": 1}
+    Node("AveragePool", normal(1, 2, 4), opset=opset, **options).check_against_onnxruntime()
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes", "wanted"),
+    [
+        ("GlobalMaxPool", {}, [0, 0, 1, 0]),
+        ("LpPool", {"kernel_shape": [2], "strides": [2]}, [0, 0, 0.5**0.5, 0.5**0.5]),
+    ],
+)
+def test_gradients_of_pools_at_ties_and_zeros(operator, attributes, wanted):
+    x = np.float32([[[0, 0, 2, 2]]])
+    module = tr.onnx.load(Node(operator, x, **attributes).model)
+    np.testing.assert_allclose(tr.grad(lambda x: module(x).sum())(tr.asarray(x))[0, 0], wanted, rtol=1e-6)

@@ -11,10 +11,10 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError
 from treadle._graph.node import Shape
-from treadle._tensor.conversion import promote
+from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import Operand
 from treadle._tensor.functions.linear_algebra import diagonal, matmul, vecdot
-from treadle._tensor.functions.primitives import reshaped, transposed
+from treadle._tensor.functions.primitives import reshaped, transposed, widened
 from treadle._tensor.tensor import Tensor
 
 __all__ = ["einsum"]
@@ -51,7 +51,7 @@ def einsum(subscripts: str, /, *operands: Operand, optimize: Any = True) -> Tens
         )
     tensors = promote("einsum", *operands)
     inputs, output, sizes, order = _plan(subscripts, tuple(x.shape for x in tensors))
-    terms = [_simplified(x, letters, sizes) for x, letters in zip(tensors, inputs, strict=True)]
+    terms = [_simplified(widened(x), letters, sizes) for x, letters in zip(tensors, inputs, strict=True)]
     for step in order:
         chosen = [terms.pop(place) for place in sorted(step, reverse=True)]
         result = chosen.pop()
@@ -59,7 +59,7 @@ def einsum(subscripts: str, /, *operands: Operand, optimize: Any = True) -> Tens
             other = chosen.pop()
             result = _contracted(result, other, output + "".join(term.letters for term in terms + chosen))
         terms.append(result)
-    return _summed(terms[0], output).arranged(output)
+    return cast(_summed(terms[0], output).arranged(output), tensors[0].dtype)
 
 
 def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str]:

@@ -20,6 +20,7 @@ def default_scale(query: Tensor) -> float:
 
 def as_bias(mask: Tensor, dtype: DType) -> Tensor:
     """What a mask adds to the scores. A bool mask is true where a key may be seen."""
+    dtype = dtypes.accumulator(dtype)
     if mask.dtype == dtypes.bool_:
         return xp.where(mask, filled((), 0, dtype), -math.inf)
     if not dtypes.is_float(mask.dtype):
@@ -38,6 +39,9 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, causal: bool = False
 ) -> Tensor:
     """With `causal`, query i sees keys 0 to i. A query that sees no key gives zeros."""
+    if bias is not None and bias.shape[-2:-1] in ((), (1,)):
+        seen = (bias != -math.inf).reshape(*bias.shape[:-2], math.prod(bias.shape[-2:]), 1)
+        key, value = xp.where(seen, key, 0), xp.where(seen, value, 0)
     return apply(Attention(scale, causal), query, key, value, *([] if bias is None else [bias]))
 
 
@@ -50,9 +54,19 @@ def causal_mask(queries: int, keys: int) -> Tensor:
     return iota(keys) <= iota(queries)[:, None]
 
 
+def biased(scores: Tensor, bias: Tensor | None) -> Tensor:
+    """The second step of `attend`. A hidden key scores -inf, whatever it holds."""
+    return scores if bias is None else xp.where(bias == -math.inf, -math.inf, scores + bias)
+
+
 def weights(biased_scores: Tensor) -> Tensor:
-    """The second step of `attend`."""
+    """The third step of `attend`."""
     return apply(MaskedSoftmax(biased_scores.ndim - 1), biased_scores)
+
+
+def mix(weights: Tensor, value: Tensor) -> Tensor:
+    """The last step of `attend`, which gives the dtype of `value`."""
+    return cast(weights @ widen(value), value.dtype)
 
 
 def remember(

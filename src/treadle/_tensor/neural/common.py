@@ -1,14 +1,46 @@
 """Steps that several computations share."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
 from treadle._errors import ShapeError
 from treadle._graph import dtypes
-from treadle._tensor.conversion import cast
+from treadle._graph.absorbing import AbsorbingMultiply
+from treadle._tensor.conversion import cast, promote
+from treadle._tensor.dispatch import apply
+from treadle._tensor.functions.primitives import widened
 from treadle._tensor.tensor import Tensor
+
+Arguments = ParamSpec("Arguments")
 
 
 def widen(x: Tensor) -> Tensor:
     """`x` in the float dtype that a formula of several steps is carried in."""
     return cast(x, dtypes.float64 if x.dtype == dtypes.float64 else dtypes.float32)
+
+
+def rounded_once(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
+    """Carry a formula on tensors of a half type in float32, so that only its result rounds or overflows."""
+
+    def wide(argument: Any) -> Any:
+        return widened(argument) if isinstance(argument, Tensor) else argument
+
+    @functools.wraps(function)
+    def carried(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Tensor:
+        found = {x.dtype for x in (*arguments, *keywords.values()) if isinstance(x, Tensor)}
+        floats = list(filter(dtypes.is_float, found))
+        if len(floats) != 1 or floats[0] not in dtypes.HALVES:
+            return function(*arguments, **keywords)
+        result = function(*map(wide, arguments), **{name: wide(x) for name, x in keywords.items()})
+        return cast(result, floats[0])
+
+    return carried
+
+
+def weigh(values: Tensor, weights: Tensor) -> Tensor:
+    """`values * weights`, in which a weight of zero reads nothing, not even a NaN or an infinity."""
+    return apply(AbsorbingMultiply("left"), *promote("multiply", weights, values))
 
 
 def is_zero(setting: float | Tensor) -> bool:

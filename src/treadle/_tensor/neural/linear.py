@@ -6,10 +6,11 @@ from treadle._graph.node import Shape
 from treadle._graph.windows import Window
 from treadle._tensor.dispatch import apply
 from treadle._tensor.neural import windows
-from treadle._tensor.neural.common import per_channel
+from treadle._tensor.neural.common import per_channel, rounded_once
 from treadle._tensor.tensor import Tensor
 
 
+@rounded_once
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
     if not x.ndim or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[-1]:
@@ -21,12 +22,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y if bias is None else y + bias
 
 
+@rounded_once
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int = 1) -> Tensor:
     """The weight is `[outputs, channels / groups, *window.size]`."""
     y = apply(Conv(window, groups), x, weight)
     return y if bias is None else y + per_channel("conv", bias, y)
 
 
+@rounded_once
 def conv_transpose(
     x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, extra: Shape
 ) -> Tensor:

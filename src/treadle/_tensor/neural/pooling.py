@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from treadle._graph.node import Shape
 from treadle._graph.windows import Pool, PoolArgMax, Window
 from treadle._storage import Array
 from treadle._tensor import functions as xp
+from treadle._tensor.autograd import custom_gradient
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import checked, filled, gathered, iota
@@ -62,11 +63,29 @@ def power_pool(x: Tensor, window: Window, power: float) -> Tensor:
     """The `power`-norm of each window."""
     if not power > 0:
         raise ArgumentError(f"p must be positive, not {power}")
-    return cast(sum_pool(abs(widen(x)) ** power, window) ** (1 / power), x.dtype)
+    return cast(_raised(sum_pool(_raised(abs(widen(x)), power), window), 1 / power), x.dtype)
+
+
+def _raised(x: Tensor, power: float) -> Tensor:
+    """`x ** power`. Where that has no finite slope, at zero, its gradient is zero."""
+    return x**power if power >= 1 else xp.where(x == 0, 0, xp.where(x == 0, 1, x) ** power)
 
 
 def global_average_pool(x: Tensor) -> Tensor:
     return xp.mean(x, axis=spatial_axes(x), keepdims=True)
+
+
+def first_maximum(x: Tensor) -> Tensor:
+    """The maximum along the last axis. As in a window, the first of equal ones gets the gradient."""
+
+    def with_pullback(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        def pullback(gradient: Tensor) -> Tensor:
+            return xp.where(iota(x.shape[-1]) == xp.argmax(x, axis=-1, keepdims=True), gradient[..., None], 0)
+
+        return xp.max(x, axis=-1), pullback
+
+    result: Tensor = custom_gradient(with_pullback)(x)
+    return result
 
 
 def unpool(name: str, values: Tensor, positions: Tensor, lead: int, size: int) -> Tensor:

@@ -6,10 +6,12 @@ A cell's weights stack one block of rows for each gate; `order` names the blocks
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from treadle._tensor import functions as xp
-from treadle._tensor.functions.primitives import filled
+from treadle._tensor.conversion import cast
+from treadle._tensor.functions.primitives import filled, widened
 from treadle._tensor.neural import sequence
 from treadle._tensor.neural.activation import sigmoid
 from treadle._tensor.neural.linear import linear
@@ -27,6 +29,10 @@ class Cell:
     hidden_weight: Tensor
     input_bias: Tensor | None
     hidden_bias: Tensor | None
+
+    def widened(self) -> Self:
+        """With half types as float32, in which every step is carried and their gradients add up."""
+        return replace(self, **{name: widened(x) for name, x in vars(self).items() if isinstance(x, Tensor)})
 
     def project(self, x: Tensor) -> Tensor:
         """All that does not depend on the state, so that every step's share is one product."""
@@ -101,13 +107,21 @@ def blocks(x: Tensor, order: str) -> dict[str, Tensor]:
     return dict(zip(order, xp.split(x, len(order), axis=-1), strict=True))
 
 
+def run_once(cell: Cell, x: Tensor, state: State) -> State:
+    cell = cell.widened()
+    return tuple(
+        cast(part, x.dtype) for part in cell.step(cell.project(widened(x)), tuple(map(widened, state)))
+    )
+
+
 def run(
     cell: Cell, x: Tensor, state: State, lengths: Tensor | None = None, backward: bool = False
 ) -> tuple[Tensor, State]:
-    """The outputs for `x` of `[time, batch, features]`, and the last state.
+    """The outputs for `x` of `[time, batch, features]`, and the last state, all widened.
 
     Past the length of a sequence its state stands still and its outputs are zero.
     """
+    cell, x, state = cell.widened(), widened(x), tuple(map(widened, state))
     if not x.shape[0]:
         return filled((0, *state[0].shape), 0, state[0].dtype), state
     running = None
@@ -137,7 +151,7 @@ def run_stack(
 
     The states have a first axis with an entry for each cell. `between` acts on what a layer hands on.
     """
-    ends = []
+    dtype, x, ends = x.dtype, widened(x), []
     for first in range(0, len(cells), directions):
         source, outputs = between(x) if first else x, []
         for number in range(first, first + directions):
@@ -146,4 +160,4 @@ def run_stack(
             outputs.append(y)
             ends.append(end)
         x = xp.concat(outputs, axis=-1)
-    return x, tuple(xp.stack(parts) for parts in zip(*ends, strict=True))
+    return cast(x, dtype), tuple(cast(xp.stack(parts), dtype) for parts in zip(*ends, strict=True))

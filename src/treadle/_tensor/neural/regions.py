@@ -16,6 +16,7 @@ from treadle._tensor.functions.indexing import as_index
 from treadle._tensor.functions.primitives import iota
 from treadle._tensor.neural import sampling
 from treadle._tensor.neural.common import along, widen
+from treadle._tensor.neural.pooling import first_maximum
 from treadle._tensor.tensor import Tensor
 
 
@@ -32,7 +33,7 @@ def _checked_images(name: str, x: Tensor, images: Tensor, boxes: Tensor, bins: S
 
 def max_pool(x: Tensor, images: Tensor, boxes: Tensor, bins: Shape, scale: float) -> Tensor:
     """The maximum over each bin's whole pixels, and zero for a bin that has none."""
-    y = xp.take(x, _checked_images("roi_pool", x, images, boxes, bins), axis=0)
+    y = xp.take(widen(x), _checked_images("roi_pool", x, images, boxes, bins), axis=0)
     scaled = widen(boxes.detach()) * scale
     corners = xp.trunc(scaled + xp.copysign(0.5, scaled))  # halves round away from zero
     occupied = []
@@ -42,9 +43,9 @@ def max_pool(x: Tensor, images: Tensor, boxes: Tensor, bins: Shape, scale: float
         steps, pixels = iota(bins[axis])[:, None], iota(x.shape[2 + axis])
         inside = (xp.floor(steps * pitch) + first <= pixels) & (pixels < xp.ceil((steps + 1) * pitch) + first)
         # Each pass takes the last axis away, and puts its bins before the other spatial axis.
-        y = xp.max(xp.where(inside[:, None, :, None], y[:, :, None], -math.inf), axis=-1)
+        y = first_maximum(xp.where(inside[:, None, :, None], y[:, :, None], -math.inf))
         occupied.append(xp.any(inside, axis=-1))
-    return xp.where(occupied[1][:, None, :, None] & occupied[0][:, None, None], y, 0)
+    return cast(xp.where(occupied[1][:, None, :, None] & occupied[0][:, None, None], y, 0), x.dtype)
 
 
 def align(

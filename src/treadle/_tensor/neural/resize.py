@@ -19,13 +19,15 @@ from treadle._storage import Array
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.primitives import narrowed
-from treadle._tensor.neural.common import along, split_axis
+from treadle._tensor.neural.common import along, split_axis, weigh
 from treadle._tensor.tensor import Tensor
 
 Values = TypeVar("Values", Array, Tensor)
 
 MOST_UNROLLED_TAPS = 4
 """Up to a cubic's taps, a sum is spelled out so that it stays elementwise."""
+LEAST_WEIGHT = 1e-10
+"""Less is the rounding error of a coordinate that lies on an element."""
 
 
 @dataclass(frozen=True)
@@ -96,23 +98,36 @@ def interpolate(
     clipped = np.clip(positions, 0, size - 1)
     if exclude_outside:
         weights = weights * (positions == clipped)
+    weights = np.where(abs(weights) < LEAST_WEIGHT, 0, weights)
+    if weights.min() < 0:  # an infinity at an end, read twice with opposite signs, would turn into NaN
+        weights = _merged(clipped, weights)
     totals = weights.sum(axis=1, keepdims=True)
-    used = (abs(weights) > 1e-15).any(axis=0)
+    used = weights.any(axis=0)
     return blend(x, axis, clipped[:, used], weights[:, used] / np.where(totals, totals, 1))
 
 
+def _merged(positions: Array, weights: Array) -> Array:
+    """Of the taps that read one position, the first has all their weight."""
+    merged = np.zeros_like(weights)
+    starts = np.diff(positions, prepend=-1) != 0
+    merged[starts] = np.add.reduceat(weights.ravel(), np.flatnonzero(starts))
+    return merged
+
+
 def blend(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
-    """Weighted sums along an axis. Both tables are `[output, tap]`."""
+    """Weighted sums along an axis. Both tables are `[output, tap]`. A weight of zero reads nothing."""
     if weights.shape[1] == 1 and (weights == 1).all():
         return pick(x, {axis: positions[:, 0]})
     if 0 < weights.shape[1] <= MOST_UNROLLED_TAPS:
-        terms = [
-            _select(x, axis, tap) * along(asarray(share, x.dtype), axis, x.ndim)
-            for tap, share in zip(positions.T, weights.T, strict=True)
-        ]
-        return functools.reduce(operator.add, terms)
-    products = _select(x, axis, positions.ravel()) * along(asarray(weights.ravel(), x.dtype), axis, x.ndim)
+        taps = zip(positions.T, weights.T, strict=True)
+        return functools.reduce(operator.add, [_weighted(x, axis, *tap) for tap in taps])
+    products = _weighted(x, axis, positions.ravel(), weights.ravel())
     return xp.sum(split_axis(products, axis, *weights.shape), axis=axis + 1)
+
+
+def _weighted(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
+    values, shares = _select(x, axis, positions), along(asarray(weights, x.dtype), axis, x.ndim)
+    return values * shares if weights.all() else weigh(values, shares)
 
 
 def _select(x: Tensor, axis: int, positions: Array) -> Tensor:

@@ -17,7 +17,7 @@ from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.arguments import check_option
 from treadle._tensor.functions.primitives import gathered, iota
 from treadle._tensor.neural.activation import hard_tanh
-from treadle._tensor.neural.common import along, widen
+from treadle._tensor.neural.common import along, weigh, widen
 from treadle._tensor.neural.resize import Cubic
 from treadle._tensor.tensor import Tensor
 
@@ -54,7 +54,7 @@ def weighted_reads(x: Tensor, images: Tensor, taps_by_axis: Sequence[Taps]) -> l
         indices, insides, weights = zip(*combination, strict=True)
         inside, weight = functools.reduce(operator.and_, insides), functools.reduce(operator.mul, weights)
         values = gathered(pixels, images, *indices)
-        terms.append(xp.where(inside[..., None], values * weight[..., None], 0))
+        terms.append(weigh(values, xp.where(inside, weight, 0)[..., None]))
     return terms
 
 

@@ -13,6 +13,7 @@ from treadle._graph.node import Node, Shape
 from treadle._graph.windows import Window
 from treadle._storage import Array
 from treadle._tensor.dispatch import apply
+from treadle._tensor.neural.common import rounded_once
 from treadle._tensor.tensor import Tensor
 
 
@@ -106,6 +107,7 @@ def to_columns(x: Tensor, window: Window) -> Tensor:
     return patches.mT.reshape(x.shape[0], x.shape[1] * patches.shape[-1], math.prod(places))
 
 
+@rounded_once
 def from_columns(name: str, columns: Tensor, window: Window, spatial: Shape) -> Tensor:
     """The adjoint of `to_columns`: an image in which overlapping patches add up."""
     places, taps = window.places(name, spatial), math.prod(window.size)

@@ -33,8 +33,10 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: float | N
     if any(size + sum(pair) < 0 for size, pair in zip(x.shape, widths, strict=True)):
         raise ShapeError(f"pad: {pad} crops more than there is of shape {x.shape}")
     growth = [(max(before, 0), max(after, 0)) for before, after in widths]
-    y = xp.pad(x, growth, _PAD_MODES[mode], constant_values=0 if value is None else value)
-    return y[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)]
+    kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)
+    if mode == "circular":  # PyTorch wraps what is left, but reflects and replicates before it crops
+        return xp.pad(x[kept], growth, "wrap")
+    return alias(xp.pad(x, growth, _PAD_MODES[mode], constant_values=0 if value is None else value)[kept])
 
 
 def interpolate(

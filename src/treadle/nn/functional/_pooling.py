@@ -7,8 +7,9 @@ from typing import Any
 from treadle._errors import ArgumentError
 from treadle._graph.node import Shape
 from treadle._graph.windows import Window
-from treadle._tensor.conversion import asarray
+from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.neural import pooling
+from treadle._tensor.neural.common import widen
 from treadle._tensor.neural.windows import round_up, transposed_size
 from treadle._tensor.tensor import Tensor
 from treadle.nn.functional._arguments import Sizes, batched, floating, named, per_axis, window
@@ -95,8 +96,8 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
             return restore(pooling.average_pool(x, sliding, ceil_mode, count_include_pad))
         if not divisor_override:
             raise ArgumentError(f"{name}: divisor_override must not be 0")
-        sums = pooling.sum_pool(x, round_up(sliding, x.shape[2:]) if ceil_mode else sliding)
-        return restore(sums / divisor_override)
+        sums = pooling.sum_pool(widen(x), round_up(sliding, x.shape[2:]) if ceil_mode else sliding)
+        return restore(cast(sums / divisor_override, x.dtype))
 
     return avg_pool
 

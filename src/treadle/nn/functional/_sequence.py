@@ -1,10 +1,11 @@
 """Attention, and sequences of different lengths."""
 
+import math
 from typing import Any
 
 from treadle._errors import DTypeError, ShapeError
 from treadle._tensor import functions as xp
-from treadle._tensor.conversion import asarray, cast
+from treadle._tensor.conversion import asarray
 from treadle._tensor.neural import attention, sequence
 from treadle._tensor.neural.common import is_zero
 from treadle._tensor.tensor import Tensor
@@ -41,12 +42,11 @@ def scaled_dot_product_attention(
     bias = None if attn_mask is None else attention.as_bias(asarray(attn_mask), q.dtype)
     if is_zero(dropout_p):
         return attention.attend(q, k, v, bias, scale, is_causal)
-    scores = attention.scores(q, k, scale)
-    if bias is not None:
-        scores = scores + bias
     if is_causal:
-        scores = scores + attention.as_bias(attention.causal_mask(q.shape[-2], k.shape[-2]), scores.dtype)
-    return cast(dropout(attention.weights(scores), dropout_p) @ v, q.dtype)
+        seen = attention.causal_mask(q.shape[-2], k.shape[-2])
+        bias = attention.as_bias(seen, q.dtype) if bias is None else xp.where(seen, bias, -math.inf)
+    weights = attention.weights(attention.biased(attention.scores(q, k, scale), bias))
+    return attention.mix(dropout(weights, dropout_p), v)
 
 
 def _swap(x: Tensor, batch_first: bool) -> Tensor:

@@ -68,7 +68,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 
 @operator("Shrink")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
-    exact = x if tr.isdtype(x.dtype, "real floating") else cast(x, tr.float64)
+    exact = widen(x) if tr.isdtype(x.dtype, "real floating") else cast(x, tr.float64)
     return cast(activation.shrink(exact, lambd, bias), x.dtype)
 
 

@@ -75,14 +75,20 @@ def softmax_attention(
         y, stages = attention.attend(q, k, v, bias, scale, triangular), []
     else:
         raw = attention.scores(q, k, scale)
-        capped = tr.tanh(raw / softcap) * softcap if softcap else raw
-        biased = capped if bias is None else capped + bias
+        capped = _capped(raw, softcap)
+        # The cap's derivative at a hidden NaN would be NaN.
+        seen = raw if bias is None or not softcap else tr.where(bias == -math.inf, 0, raw)
+        biased = attention.biased(_capped(seen, softcap), bias)
         weights = attention.weights(
             cast(biased, tr.float64) if softmax_precision == TensorProto.DOUBLE else biased
         )
-        y = cast(cast(weights, raw.dtype) @ v, q.dtype)
+        y = attention.mix(cast(weights, raw.dtype), v)
         stages = [cast((raw, capped, biased, weights)[qk_matmul_output_mode], q.dtype)]
     return _join_heads(y) if query.ndim == 3 else y, *present, *stages
+
+
+def _capped(scores: Tensor, cap: float) -> Tensor:
+    return tr.tanh(scores / cap) * cap if cap else scores
 
 
 def _bias(
@@ -104,9 +110,9 @@ def _bias(
         limits.append(ahead <= right)
     bias = None
     if mask is not None:
-        bias = attention.as_bias(mask if mask.dtype == tr.bool else cast(mask, q.dtype), q.dtype)
+        bias = attention.as_bias(mask if mask.dtype == tr.bool else widen(mask), q.dtype)
         if bias.ndim and bias.shape[-1] < keys:
-            hidden = tr.full((*bias.shape[:-1], keys - bias.shape[-1]), -math.inf, dtype=q.dtype)
+            hidden = tr.full((*bias.shape[:-1], keys - bias.shape[-1]), -math.inf, dtype=bias.dtype)
             bias = tr.concat([bias, hidden], axis=-1)
     if not limits:
         return bias

@@ -12,7 +12,7 @@ from treadle._graph.windows import Window
 from treadle._limits import check_window
 from treadle._tensor.neural import linear, sampling, windows
 from treadle._tensor.neural.activation import swish
-from treadle._tensor.neural.common import widen
+from treadle._tensor.neural.common import rounded_once, weigh, widen
 from treadle.onnx._operators.common import cast, check_choice, check_rank, integers
 from treadle.onnx._operators.registry import operator
 
@@ -114,6 +114,7 @@ def col2im(
 
 
 @operator("DeformConv")
+@rounded_once
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -145,7 +146,7 @@ def deform_conv(
         taps_by_axis.append(sampling.taps(shifts[*[slice(None)] * (rank + 1), axis] + regular, "linear"))
     samples = sampling.sample(widen(x).reshape(images, channels // offset_group, *x.shape[2:]), taps_by_axis)
     if mask is not None:
-        samples = samples * mask.reshape(images, 1, *window.size, *places)
+        samples = weigh(samples, mask.reshape(images, 1, *window.size, *places))
     columns = cast(samples, x.dtype).reshape(batch, channels * taps, *places)
     return conv(columns, weight.reshape(weight.shape[0], -1, *[1] * rank), bias, group=group)
 

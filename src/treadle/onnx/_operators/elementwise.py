@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import treadle as tr
 from treadle import Tensor
-from treadle._errors import DTypeError
+from treadle._errors import ArgumentError, DTypeError
 from treadle._graph import dtypes
 from treadle._graph.elementwise import FMOD, Bitcast
+from treadle._storage import Array
 from treadle._tensor.conversion import cast, elementwise
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural.arithmetic import divide
+from treadle._tensor.neural.common import rounded_once
 from treadle.onnx._operators.common import check_choice, dtype_of, known, scalar
 from treadle.onnx._operators.registry import operator
 
@@ -33,7 +35,6 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "Ceil": (1, tr.ceil),
     "Cos": (7, tr.cos),
     "Cosh": (9, tr.cosh),
-    "Div": (7, divide),
     "Equal": (7, tr.equal),
     "Exp": (1, tr.exp),
     "Expm1": (29, tr.expm1),
@@ -70,10 +71,31 @@ def erf(x: Tensor) -> Tensor:
     return cast(tr.erf(x), x.dtype)  # opset 9 takes integers too
 
 
+def _divisor(x: Tensor) -> Tensor:
+    """Integers have no quotient by zero. Only a divisor that comes from data is checked as the plan runs."""
+    if dtypes.is_float(x.dtype):
+        return x
+    if x._local()._node.traced:
+        return tr.host_call(_nonzero, x, shape=x.shape, dtype=x.dtype)
+    _nonzero(x.numpy())
+    return x
+
+
+def _nonzero(divisor: Array) -> Array:
+    if not divisor.all():
+        raise ArgumentError("Div or Mod: an integer is divided by zero")
+    return divisor
+
+
+@operator("Div", since=7)
+def quotient(a: Tensor, b: Tensor) -> Tensor:
+    return divide(a, _divisor(b))
+
+
 @operator("Mod", since=10)
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     check_choice("fmod", fmod, (0, 1))
-    return elementwise(FMOD, a, b) if fmod else a % b
+    return elementwise(FMOD, a, _divisor(b)) if fmod else a % _divisor(b)
 
 
 @operator("Pow", since=7)
@@ -108,13 +130,15 @@ def minimum(first: Tensor, *others: Tensor) -> Tensor:
 
 
 @operator("Sum")
+@rounded_once
 def total(first: Tensor, *others: Tensor) -> Tensor:
     return functools.reduce(tr.add, others, first)
 
 
 @operator("Mean")
+@rounded_once
 def mean(first: Tensor, *others: Tensor) -> Tensor:
-    return cast(total(widened(first), *others) / (1 + len(others)), first.dtype)
+    return cast(total(first, *others) / (1 + len(others)), first.dtype)
 
 
 @operator("Clip")

@@ -6,6 +6,7 @@ from treadle._errors import ShapeError
 from treadle._graph import dtypes
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import widened
+from treadle._tensor.neural.common import rounded_once
 from treadle.onnx._operators.common import check_rank
 from treadle.onnx._operators.registry import operator
 
@@ -13,6 +14,7 @@ operator("MatMul")(tr.matmul)
 
 
 @operator("Gemm", since=7)
+@rounded_once
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -44,6 +46,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 
 
 @operator("GroupedMatMul", since=29)
+@rounded_once
 def grouped_matmul(
     x: Tensor, weights: Tensor, group_indices: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:

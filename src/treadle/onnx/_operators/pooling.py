@@ -57,6 +57,7 @@ def max_pool(
 def average_pool(
     x: Tensor,
     *,
+    site: Site,
     kernel_shape: Shape,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -66,9 +67,11 @@ def average_pool(
     strides: Shape = (),
 ) -> Tensor:
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    if not ceil_mode:
-        window = _reaching(window, x.shape[2:], ceil_mode)
-    return pooling.average_pool(x, window, bool(ceil_mode), bool(count_include_pad))
+    reaching = _reaching(window, x.shape[2:], ceil_mode)
+    if not ceil_mode and (site.opset < 19 or reaching == window):  # before 19, an overhang counts as padding
+        return pooling.average_pool(x, reaching, False, bool(count_include_pad))
+    y = pooling.average_pool(x, window, True, bool(count_include_pad))
+    return y[..., *map(slice, reaching.places("AveragePool", x.shape))]
 
 
 @operator("LpPool")
@@ -92,7 +95,8 @@ operator("GlobalAveragePool")(pooling.global_average_pool)
 
 @operator("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
-    return tr.max(x, axis=spatial_axes(x), keepdims=True)
+    ones = (1,) * len(spatial_axes(x))
+    return pooling.first_maximum(x.reshape(*x.shape[:2], math.prod(x.shape[2:]))).reshape(x.shape[:2] + ones)
 
 
 @operator("GlobalLpPool")

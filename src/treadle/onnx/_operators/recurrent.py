@@ -86,13 +86,13 @@ def _run(
     if clip is not None:  # the LSTM's third function reads the memory, which onnxruntime does not clip
         functions = [f if index % count == 2 else _clipped(f, clip) for index, f in enumerate(functions)]
 
-    starts = [widen(tr.zeros(state_shape, dtype=x.dtype) if part is None else part) for part in initial]
+    starts = [tr.zeros(state_shape, dtype=x.dtype) if part is None else part for part in initial]
     outputs, ends = [], []
     for index, backward in enumerate(_BACKWARD[direction]):
         input_bias, hidden_bias = (
-            (None, None) if bias is None else tr.unstack(widen(bias[index]).reshape(2, gates * size))
+            (None, None) if bias is None else tr.unstack(bias[index].reshape(2, gates * size))
         )
-        weights = widen(weight[index]), widen(recurrence[index]), input_bias, hidden_bias
+        weights = weight[index], recurrence[index], input_bias, hidden_bias
         cell = make_cell(index, weights, functions[index * count : (index + 1) * count])
         y, end = recurrent.run(cell, widen(x), tuple(part[index] for part in starts), lengths, backward)
         if lengths is not None:  # in onnxruntime an empty sequence ends in zeros, not in its initial state
@@ -162,7 +162,7 @@ def lstm(
     def make_cell(index: int, weights: Weights, functions: list[Activation]) -> Cell:
         gate, candidate, output = functions
         _check_shape("P", peephole, (recurrence.shape[0], 3 * recurrence.shape[2]))
-        peepholes = None if peephole is None else recurrent.blocks(peephole[index], "iof")
+        peepholes = None if peephole is None else recurrent.blocks(widen(peephole[index]), "iof")
         return recurrent.LSTM(*weights, "iofc", gate, candidate, output, peepholes, bool(input_forget))
 
     inputs = x, weight, recurrence, bias, lengths

@@ -8,6 +8,7 @@ from treadle import Tensor
 from treadle._graph import dtypes
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import widened
+from treadle._tensor.neural import normalization
 from treadle._tensor.neural.arithmetic import divide
 from treadle.onnx._operators.common import Integers, axis_of, integer, integers, select
 from treadle.onnx._operators.registry import operator
@@ -92,7 +93,8 @@ def _sum_of_squares(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
 
 @_reduction("ReduceL2")
 def _l2(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return tr.sqrt(_sum_of_squares(_real(x), axes, keepdims))
+    y = normalization.norm(_real(x), axes, 2)
+    return y if keepdims else tr.squeeze(y, axes)
 
 
 @_reduction("ReduceLogSum")

@@ -134,7 +134,7 @@ def resize_image(
         y = resize.pick(x, {number: _ROUNDINGS[nearest_mode](at) for number, at in places.items()})
     else:
         kernel = resize.Linear() if mode == "linear" else resize.Cubic(cubic_coeff_a)
-        y = widen(x)
+        y = widen(x) if x.dtype.itemsize < 4 or x.dtype == tr.float32 else cast(x, tr.float64)
         for number, at in places.items():
             stretch = 1 / changes[number].scale if antialias and 0 < changes[number].scale < 1 else 1
             y = resize.interpolate(y, number, at, kernel, stretch, bool(exclude_outside))

@@ -7,6 +7,7 @@ from treadle import Tensor
 from treadle._errors import ArgumentError, AxisError, ShapeError
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import widened
+from treadle._tensor.neural.common import weigh
 from treadle.onnx._operators import fourier
 from treadle.onnx._operators.common import axis_of, dtype_of, integer, scalar
 from treadle.onnx._operators.registry import Site, operator
@@ -37,7 +38,7 @@ def dft(
         # A bin of the lower half stands for its mirror image too, and the upper half is not read.
         shares = 1 + np.sign(length - 2 * np.arange(length)[:, None])
         shares[0] = 1
-        y = fourier.transform(signal * tr.asarray(shares, dtype=signal.dtype), 1)[..., :1] / length
+        y = fourier.transform(weigh(signal, tr.asarray(shares, dtype=signal.dtype)), 1)[..., :1] / length
     else:
         y = fourier.transform(signal, 1) / length
     return cast(tr.moveaxis(y, -2, axis), x.dtype)

@@ -10,7 +10,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Shape
 from treadle._tensor.neural.arithmetic import divide
-from treadle._tensor.neural.common import along
+from treadle._tensor.neural.common import along, rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._messages import dtype_of
 from treadle.compat.caffe2._operators.common import (
@@ -134,12 +134,14 @@ def conditional(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 @operator("Sum", accepts=dtypes.NUMBERS)
+@rounded_once
 def total(first: Tensor, *others: Tensor) -> Tensor:
     alike(first, *others)
     return functools.reduce(tr.add, others, first)
 
 
 @operator("Mean")
+@rounded_once
 def mean(first: Tensor, *others: Tensor) -> Tensor:
     return total(first, *others) / (1 + len(others))
 
@@ -161,6 +163,7 @@ _extreme("Min", tr.minimum)
 
 
 @operator("WeightedSum", gradient=lambda given: ALL if given.get("grad_on_w") else slice(None, None, 2))
+@rounded_once
 def weighted_sum(first: Tensor, *others: Tensor, grad_on_w: int = 0) -> Tensor:
     if len(others) % 2 == 0:
         raise ArgumentError("the inputs must be pairs of a tensor and its weight")
@@ -169,11 +172,13 @@ def weighted_sum(first: Tensor, *others: Tensor, grad_on_w: int = 0) -> Tensor:
 
 
 @operator("Scale")
+@rounded_once
 def scaled(x: Tensor, *, scale: float = 1.0) -> Tensor:
     return x * scale
 
 
 @operator("ElementwiseLinear")
+@rounded_once
 def elementwise_linear(x: Tensor, weight: Tensor, bias: Tensor, *, axis: int = 1) -> Tensor:
     rows = matrix_at(x, axis)
     size = rows.shape[1]

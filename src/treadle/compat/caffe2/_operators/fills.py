@@ -110,7 +110,10 @@ def uniform_integers(
     call: Call,
 ) -> Tensor:
     least, most = int(_bound(low, min)), int(_bound(high, max))
-    return call.generator.integers(least, most + 1, extent.given(like), tr.int32)
+    shape = extent.given(like)
+    if low is not None and least > most:  # Caffe2's answer to an empty range
+        return tr.zeros((0, *shape[1:]), dtype=tr.int32)
+    return call.generator.integers(least, most + 1, shape, tr.int32)
 
 
 def _bound(given: Tensor | None, stated: float) -> Tensor | float:

@@ -8,7 +8,7 @@ import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._tensor.neural import regions, resize
-from treadle._tensor.neural.common import split_axis
+from treadle._tensor.neural.common import split_axis, widen
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._operators.common import channels_first, in_order, vector
 from treadle.compat.caffe2._operators.registry import FIRST, operator
@@ -89,10 +89,10 @@ def upsample_bilinear(
     width_scale: float = 1.0,
     order: str = "NCHW",
 ) -> Tensor:
-    x = _image(x, order)
-    for axis, _, size in _scaled(x, scales, height_scale, width_scale):
-        x = resize.interpolate(x, axis, np.linspace(0, x.shape[axis] - 1, size), resize.Linear())
-    return in_order(x, order)
+    y = widen(_image(x, order))
+    for axis, _, size in _scaled(y, scales, height_scale, width_scale):
+        y = resize.interpolate(y, axis, np.linspace(0, y.shape[axis] - 1, size), resize.Linear())
+    return in_order(tr.astype(y, x.dtype), order)
 
 
 def _regions(boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import treadle as tr
 from treadle._errors import ShapeError
 from treadle._graph import dtypes
 from treadle._tensor.functions.indexing import as_index
-from treadle._tensor.neural.common import along
+from treadle._tensor.neural.common import along, rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._operators.common import axis_of, integer, scalar, vector
 from treadle.compat.caffe2._operators.elementwise import weighted_sum
@@ -58,6 +58,7 @@ def _sum(rows: Tensor, segments: Tensor, count: int) -> Tensor:
     return tr.scatter_add(tr.zeros((count, *rows.shape[1:]), dtype=rows.dtype), segments, rows)
 
 
+@rounded_once
 def _mean(rows: Tensor, segments: Tensor, count: int) -> Tensor:
     sizes = _sum(tr.ones(segments.size, dtype=rows.dtype), segments, count)
     return _sum(rows, segments, count) / along(tr.maximum(sizes, 1), 0, rows.ndim)
@@ -101,6 +102,7 @@ _segmented("Mean", _mean)
 
 
 @operator("LengthsWeightedSum", gradient=lambda given: slice(2) if given.get("grad_on_weights") else FIRST)
+@rounded_once
 def weighted_by_lengths(x: Tensor, weights: Tensor, lengths: Tensor, *, grad_on_weights: int = 0) -> Tensor:
     return _by_lengths(_sum, x * along(vector("the weights", weights, _count(x)), 0, x.ndim), lengths)
 
@@ -132,6 +134,7 @@ def to_dense(
 
 
 @operator("ScatterWeightedSum", gradient=NONE)
+@rounded_once
 def scatter_weighted_sum(
     x: Tensor, weight: Tensor, indices: Tensor, first: Tensor, first_weight: Tensor, *others: Tensor
 ) -> Tensor:

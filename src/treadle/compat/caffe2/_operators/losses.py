@@ -4,6 +4,7 @@ import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._tensor.functions.indexing import as_index
 from treadle._tensor.neural import activation, loss
+from treadle._tensor.neural.common import rounded_once, weigh, widen
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._operators.common import alike, as_matrix, matrix_at, vector
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, operator
@@ -36,17 +37,17 @@ def softmax_with_loss(
     only_loss: int = 0,
 ) -> list[Tensor]:
     """`only_loss` allowed Caffe2 to overwrite the probabilities with the gradient."""
-    rows = matrix_at(x, axis)
+    rows = widen(matrix_at(x, axis))
     count, logs = rows.shape[0], activation.log_softmax(rows, 1)
     if label_prob:
-        losses = -tr.sum(logs * vector("the labels", labels, rows.size).reshape(rows.shape), axis=1)
+        losses = -tr.sum(weigh(logs, vector("the labels", labels, rows.size).reshape(rows.shape)), axis=1)
     else:
         labels = vector("the labels", labels, count)
         losses = loss.negative_log_likelihood("the labels", logs, labels, None, None, "none")
-    shares = tr.ones_like(losses) if weights is None else vector("the weights", weights, count)
+    shares = tr.ones_like(losses) if weights is None else widen(vector("the weights", weights, count))
     total = tr.sum(tr.ones_like(losses) if average_by_batch_size else shares)
-    mean = tr.sum(losses * shares) * scale / tr.where(total == 0, 1, total)
-    return [activation.softmax(rows, 1).reshape(x.shape), mean]
+    mean = tr.sum(weigh(losses, shares)) * scale / tr.where(total == 0, 1, total)
+    return [tr.astype(y, x.dtype) for y in (activation.softmax(rows, 1).reshape(x.shape), mean)]
 
 
 def _floored_log(p: Tensor) -> Tensor:
@@ -56,18 +57,21 @@ def _floored_log(p: Tensor) -> Tensor:
 
 
 @operator("LabelCrossEntropy", gradient=FIRST)
+@rounded_once
 def label_cross_entropy(x: Tensor, labels: Tensor) -> Tensor:
     rows = _examples(x)
     return -_floored_log(tr.take_along_axis(rows, _labels(labels, rows), axis=1)[:, 0])
 
 
 @operator("CrossEntropy", gradient=FIRST)
+@rounded_once
 def cross_entropy(x: Tensor, labels: Tensor) -> Tensor:
     alike(x, labels)
     return -tr.sum(_examples(labels * _floored_log(x)), axis=1)
 
 
 @operator("SigmoidCrossEntropyWithLogits", gradient=FIRST)
+@rounded_once
 def sigmoid_cross_entropy(
     x: Tensor, targets: Tensor, *, log_D_trick: int = 0, unjoined_lr_loss: int = 0
 ) -> Tensor:
@@ -82,12 +86,14 @@ def sigmoid_cross_entropy(
 
 
 @operator("WeightedSigmoidCrossEntropyWithLogits", gradient=FIRST)
+@rounded_once
 def weighted_sigmoid_cross_entropy(x: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     alike(x, targets, weights)
     return tr.mean((activation.softplus(x) - x * targets) * weights, axis=-1)
 
 
 @operator("AveragedLoss")
+@rounded_once
 def averaged_loss(x: Tensor) -> Tensor:
     return tr.sum(x) / max(x.size, 1)
 
@@ -97,24 +103,28 @@ def _row_sums(x: Tensor) -> Tensor:
 
 
 @operator("SquaredL2Distance")
+@rounded_once
 def half_squared_distance(a: Tensor, b: Tensor) -> Tensor:
     alike(a, b)
     return _row_sums(tr.square(a - b)) / 2
 
 
 @operator("L1Distance")
+@rounded_once
 def absolute_distance(a: Tensor, b: Tensor) -> Tensor:
     alike(a, b)
     return _row_sums(abs(a - b))
 
 
 @operator("DotProduct")
+@rounded_once
 def dot_product(a: Tensor, b: Tensor) -> Tensor:
     alike(a, b)
     return _row_sums(a * b)
 
 
 @operator("CosineSimilarity")
+@rounded_once
 def cosine_similarity(a: Tensor, b: Tensor) -> Tensor:
     first, second = (tr.sqrt(tr.maximum(dot_product(x, x), _LEAST_SQUARED_NORM)) for x in (a, b))
     return dot_product(a, b) / (first * second)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import treadle as tr
 from treadle._errors import ArgumentError
 from treadle._graph import dtypes
+from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural import normalization
 from treadle._tensor.neural.arithmetic import extremum
-from treadle._tensor.neural.common import along
+from treadle._tensor.neural.common import along, rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._operators.common import as_matrix, axis_of, integer, vector
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, Ints, operator
@@ -79,7 +80,7 @@ def _over_end(name: str, fold: Fold, axis: int) -> None:
         lengths = along(vector("the lengths", lengths, math.prod(shape)), 1 - axis, 2)
         counted = along(tr.arange(matrix.shape[axis]), axis, 2) < lengths
         masked = tr.where(counted, matrix, dtypes.limits(x.dtype)[0] if fold is _maximum else 0)
-        y = _sum(masked, (axis,)) / lengths if fold is _mean else fold(masked, (axis,))
+        y = _sum(widened(masked), (axis,)) / lengths if fold is _mean else fold(masked, (axis,))
         return tr.astype(y, x.dtype).reshape(shape)
 
 
@@ -95,11 +96,13 @@ def sum_elements(x: Tensor, *, average: int = 0) -> Tensor:
 
 
 @operator("SumSqrElements")
+@rounded_once
 def sum_squares(x: Tensor, *, average: int = 0) -> Tensor:
     return sum_elements(x * x, average=average)
 
 
 @operator("LpNorm")
+@rounded_once
 def sum_powers(x: Tensor, *, p: int = 2, average: int = 0) -> Tensor:
     """Despite the name, it takes no root."""
     if p not in (1, 2):

@@ -8,9 +8,8 @@ from treadle import random
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.arguments import as_axes, as_axis
-from treadle._tensor.functions.primitives import positions
+from treadle._tensor.functions.primitives import positions, widened
 from treadle._tensor.neural import activation
-from treadle._tensor.neural.common import along
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._modes import is_training
 from treadle.compat.mxnet._operators.table import DType, Ints, operator, require
@@ -50,7 +49,9 @@ def leaky_relu(
         case "prelu":
             if gamma is None:
                 raise MXNetError("prelu needs gamma")
-            return activation.leaky_relu(data, along(gamma, 1, data.ndim) if gamma.ndim == 1 else gamma)
+            lead = (1,) if gamma.ndim == 1 < data.ndim else ()  # a vector is for the channels
+            rest = (1,) * (data.ndim - len(lead) - gamma.ndim)
+            return activation.leaky_relu(data, gamma.reshape(*lead, *gamma.shape, *rest))
         case "rrelu" if is_training():
             return activation.leaky_relu(
                 data, random.uniform(lower_bound, upper_bound, data.shape, data.dtype)
@@ -61,7 +62,8 @@ def leaky_relu(
 
 
 def _scores(data: Tensor, temperature: float | None, dtype: DType | None) -> Tensor:
-    data = data if dtype is None else cast(data, dtype)
+    """Widened, since a low temperature would overflow a half type."""
+    data = widened(data if dtype is None else cast(data, dtype))
     return data if temperature in (None, 1) else data / temperature
 
 
@@ -78,12 +80,13 @@ def softmax(
     """With `use_length`, each line ends after its `length`, and the rest is zero."""
     axis, scores = as_axis("axis", axis, data.ndim), _scores(data, temperature, dtype)
     require(bool(use_length) == (length is not None), "use_length and length go together")
+    dtype = data.dtype if dtype is None else dtype
     if length is None:
-        return activation.softmax(scores, axis)
+        return cast(activation.softmax(scores, axis), dtype)
     length = length.reshape(*data.shape[:axis], 1, *data.shape[axis + 1 :])
-    places = positions(data.shape, axis)
-    counted = places < xp.maximum(length, 1)  # a line of nothing but -inf would have a gradient of NaN
-    return xp.where(places < length, activation.softmax(xp.where(counted, scores, -math.inf), axis), 0)
+    inside = positions(data.shape, axis) < length
+    beyond = xp.where(length > 0, -math.inf, xp.zeros((), scores.dtype))  # a line of only -inf would give NaN
+    return cast(xp.where(inside, activation.softmax(xp.where(inside, scores, beyond), axis), 0), dtype)
 
 
 @operator("softmin")
@@ -108,7 +111,8 @@ def log_softmax(
     use_length: bool | None = False,
 ) -> Tensor:
     require(not use_length, "use_length applies only to softmax")
-    return activation.log_softmax(_scores(data, temperature, dtype), as_axis("axis", axis, data.ndim))
+    logs = activation.log_softmax(_scores(data, temperature, dtype), as_axis("axis", axis, data.ndim))
+    return cast(logs, data.dtype if dtype is None else dtype)
 
 
 @operator("SoftmaxActivation")

@@ -50,7 +50,10 @@ def ctc_loss(
     states = xp.full((batch, 2 * most + 1), blank)
     states[:, 1::2] = xp.where(xp.arange(most) < lengths[:, None], labels, blank)
     may_skip = states != xp.roll(states, 2, 1)
-    emissions = xp.take_along_axis(activation.log_softmax(widen(data), 2), states[None], 2)
+    scores = widen(data)
+    if data_lengths is not None:  # whatever the padding holds, it gets no gradient
+        scores = xp.where(xp.arange(len(data))[:, None, None] < data_lengths[:, None], scores, 0)
+    emissions = xp.take_along_axis(activation.log_softmax(scores, 2), states[None], 2)
     places = xp.arange(2 * most + 1)
     paths = xp.where(places < 2, emissions[0], _IMPOSSIBLE)
     for time in range(1, len(data)):

@@ -12,6 +12,7 @@ from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.modes import RECORDING
 from treadle._tensor.neural.arithmetic import divide
+from treadle._tensor.neural.common import rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.table import DType, operator, require
 
@@ -93,6 +94,7 @@ _family(lambda lhs, rhs: xp.logical_xor(lhs != 0, rhs != 0), "logical_xor", "Log
 
 
 @operator("add_n", "ElementWiseSum")
+@rounded_once
 def add_n(*args: Tensor) -> Tensor:
     require(len({x.shape for x in args}) == 1, f"the shapes {[x.shape for x in args]} differ")
     return functools.reduce(xp.add, args[1:], args[0].copy())

@@ -8,7 +8,7 @@ import numpy as np
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.neural import pooling, regions, resize, sampling, windows
-from treadle._tensor.neural.common import widen
+from treadle._tensor.neural.common import rounded_once, widen
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.indexing import whole
 from treadle.compat.mxnet._operators.layers import deconvolution, window_over
@@ -94,6 +94,7 @@ def bilinear_sampler(data: Tensor, grid: Tensor) -> Tensor:
 
 
 @operator("GridGenerator")
+@rounded_once
 def grid_generator(
     data: Tensor, *, transform_type: Literal["affine", "warp"], target_shape: Ints = (0, 0)
 ) -> Tensor:
@@ -108,6 +109,7 @@ def grid_generator(
 
 
 @operator("SpatialTransformer")
+@rounded_once
 def spatial_transformer(
     data: Tensor,
     loc: Tensor,
@@ -166,6 +168,7 @@ def to_tensor(data: Tensor) -> Tensor:
 
 
 @operator("_image_normalize")
+@rounded_once
 def normalize(data: Tensor, *, mean: Floats = (0,), std: Floats = (1,)) -> Tensor:
     centre, spread = (xp.array(values, data.dtype).reshape(-1, 1, 1) for values in (mean, std))
     return (data - centre) / spread

@@ -6,6 +6,8 @@ from typing import Literal
 from treadle._graph import dtypes
 from treadle._graph.windows import Window
 from treadle._tensor import functions as xp
+from treadle._tensor.conversion import cast
+from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural import pooling, windows
 from treadle._tensor.neural.common import spatial_axes
 from treadle._tensor.tensor import Tensor
@@ -66,6 +68,10 @@ def pool(
         widths = [(0, wanted - size) for wanted, size in zip(places, y.shape[2:], strict=True)]
         return xp.pad(y, [(0, 0), (0, 0), *widths], constant_values=nothing)
 
-    if pool_type == "lp":  # not quite a norm, as odd powers keep their signs
-        return _ROOTS[p_value](in_layout(layout, pooled, data**p_value))
-    return in_layout(layout, pooled, data)
+    if pool_type != "lp":
+        return in_layout(layout, pooled, data)
+    # Not quite a norm, as odd powers keep their signs.
+    sums = in_layout(layout, pooled, widened(data) ** p_value)
+    if p_value != 1:  # a root has no finite slope at zero
+        sums = xp.where(sums == 0, 0, _ROOTS[p_value](xp.where(sums == 0, 1, sums)))
+    return cast(sums, data.dtype)

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from treadle._tensor import functions as xp
+from treadle._tensor.neural.common import rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.table import operator, require
 
@@ -38,6 +39,7 @@ def batch_dot(
 
 
 @operator("_linalg_gemm2", "linalg_gemm2")
+@rounded_once
 def gemm2(
     A: Tensor,
     B: Tensor,
@@ -54,6 +56,7 @@ def gemm2(
 
 
 @operator("_linalg_gemm", "linalg_gemm")
+@rounded_once
 def gemm(
     A: Tensor,
     B: Tensor,
@@ -95,11 +98,13 @@ def extract_diagonal(A: Tensor, *, offset: int = 0) -> Tensor:
 
 
 @operator("_linalg_sumlogdiag", "linalg_sumlogdiag")
+@rounded_once
 def sum_log_diagonal(A: Tensor) -> Tensor:
     return xp.sum(xp.log(extract_diagonal(A)), -1)
 
 
 @operator("khatri_rao")
+@rounded_once
 def khatri_rao(*args: Tensor) -> Tensor:
     """The Kronecker product of each column."""
     require(all(x.shape[1:] == args[0].shape[-1:] for x in args), "needs matrices with equally many columns")
@@ -117,6 +122,7 @@ def _by_head(projections: Tensor, heads: int) -> Tensor:
 
 
 @operator("_contrib_interleaved_matmul_selfatt_qk")
+@rounded_once
 def attention_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
     queries, keys, _ = _by_head(queries_keys_values, heads)
     return queries @ keys.mT / math.sqrt(queries.shape[-1])

@@ -30,7 +30,13 @@ def compose(
     given = take_inputs(operator, args, attributes)
     if operator.variadic:
         attributes["num_args"] = len(given)
-    spelled = {key: spell(value) for key, value in attributes.items() if value is not None and key != "ctx"}
+    # None is left out, unless it says something else than the default, as `axis=None` does for a sort.
+    meaningful = {key for key in operator.optional if operator.defaults.get(key) is not None}
+    spelled = {
+        key: spell(value)
+        for key, value in attributes.items()
+        if (value is not None or key in meaningful) and key != "ctx"
+    }
     hints = {key: spell(value) for key, value in (attr or {}).items()}
     spelled = _nodes.marked(spelled) | _nodes.marked(hints, all_hints=True)
     node = Node(operator.name, scope.prefix + (name or scope.numbered(operator_name.lower())), spelled)
