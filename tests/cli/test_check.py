@@ -80,3 +80,8 @@ def test_onnxruntime_is_needed_only_when_asked_for(treadle, network, monkeypatch
 )
 def test_relative_error_is_in_norm(got, expected, error):
     assert relative_error(np.array(got), np.array(expected)) == pytest.approx(error)
+
+
+def test_random_operators_agree_with_the_reference(treadle, write_model):
+    write_model("g (float[500] x) => (float[500] y) { noise = RandomNormalLike(x)  y = Add(x, noise) }")
+    assert treadle("check", "model.onnx").code == 0

@@ -97,3 +97,10 @@ def test_names_from_a_model_are_plain_text(treadle, write_model, monkeypatch, co
     outcome = treadle(*command.split(), "model.onnx", *["x.npy"] * (command == "run"))
     assert outcome.code == 0
     assert r"[/red]:smile:\x1b]0;title\x07\n" in outcome.out
+
+
+def test_the_extremes_of_large_integers_are_exact(treadle, write_model):
+    write_model("g (int64[2] x) => (int64[2] y) { y = Identity(x) }")
+    np.save("x.npy", np.array([-(2**60) - 1, 2**60 + 1]))
+    summary = treadle("run", "model.onnx", "x.npy", "--json").json["outputs"]["y"]
+    assert (summary["min"], summary["max"]) == (-(2**60) - 1, 2**60 + 1)

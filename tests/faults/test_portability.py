@@ -1,4 +1,4 @@
-"""What only some systems have is asked for in `_system.py` alone, which can do without it."""
+"""What only some systems have is asked for in `_system` alone, which can do without it."""
 
 import errno
 import os
@@ -48,10 +48,10 @@ assert tr.stats().bytes_spilled and tr.stats().kernels_compiled
 """
 
 
-def test_calls_that_some_systems_lack_are_confined_to_one_module():
+def test_calls_that_some_systems_lack_are_confined_to_one_package():
     sources = (children.ROOT / "src").rglob("*.py")
-    found = {path.name: match[0] for path in sources if (match := UNPORTABLE.search(path.read_text()))}
-    assert list(found) == ["_system.py"], found
+    found = {path: match[0] for path in sources if (match := UNPORTABLE.search(path.read_text()))}
+    assert {path.parent.name for path in found} == {"_system"}, found
 
 
 def test_everything_works_without_them(tmp_path):

@@ -145,6 +145,61 @@ def test_a_download_cache_may_link_the_model_and_its_data_into_one_store(tmp_pat
     assert_array_equal(run(tmp_path / "snapshot/m.onnx"), [11, 22])
 
 
+def link_into(folder, model_target, data_target):
+    """Move the model and its data, leaving links. A target of None leaves that file where it is."""
+    path = save_with_external_data(folder)
+    for name, target in ("m.onnx", model_target), ("weights.bin", data_target):
+        if target:
+            (folder / target).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(folder / target)
+            (folder / name).symlink_to(target)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("model_target", "data_target"),
+    [
+        (f"../blobs/{'3f' * 20}", f"../blobs/{'c0' * 32}"),
+        (f"../blobs/3f/{'3f' * 32}", f"../blobs/c0/{'c0' * 32}"),
+        (f"../models--a--b/blobs/{'3f' * 20}", f"../blobs/c0/{'c0' * 32}"),
+        (f"../cache/md5/3f/{'3f' * 15}", f"../cache/md5/c0/{'c0' * 15}"),
+    ],
+)
+def test_a_download_cache_may_spread_them_over_folders(tmp_path, model_target, data_target):
+    assert_array_equal(run(link_into(tmp_path / "snapshot", model_target, data_target)), [11, 22])
+
+
+@pytest.mark.parametrize(
+    ("model_target", "data_target"),
+    [(None, f"../blobs/{'c0' * 32}"), ("real.onnx", "../private/notes"), ("../blobs/3f", "../private/notes")],
+)
+def test_a_link_out_of_the_folder_is_refused_unless_both_are_cached(tmp_path, model_target, data_target):
+    with pytest.raises(tr.TreadleError, match="outside the model's folder"):
+        tr.Runner(link_into(tmp_path / "snapshot", model_target, data_target))
+
+
+def save_table(folder):
+    table = np.arange(600_000, dtype=np.float32).reshape(-1, 100)
+    proto = model("g (int64[2] x) => (float[2, 100] y) { y = Gather(w, x) }", w=table)
+    onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="weights.bin")
+    return table
+
+
+def test_external_data_that_fits_the_budget_outlives_its_file(tmp_path):
+    table, runner = save_table(tmp_path), tr.Runner(tmp_path / "m.onnx")
+    (tmp_path / "weights.bin").write_bytes(b"")
+    assert_array_equal(runner.run({"x": np.array([1, 5999])})["y"], table[[1, 5999]])
+
+
+def test_mapped_external_data_that_changed_before_the_first_run_raises(tmp_path):
+    save_table(tmp_path)
+    with tr.settings(memory_limit="1MB"):
+        runner = tr.Runner(tmp_path / "m.onnx")
+    (tmp_path / "weights.bin").write_bytes(b"")
+    with pytest.raises(tr.TreadleError, match=r"weights\.bin has changed"):
+        runner.run({"x": np.array([1, 5999])})
+
+
 @pytest.mark.parametrize("indices", [[1], [[1]]])
 def test_sparse_initializers(indices):
     proto = model(SHIFT)

@@ -3,15 +3,18 @@
 import ctypes
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from sys import getrefcount
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle._progress import Progress
 from treadle._storage import memory
-from treadle._storage.files import shared_by_fork
+from treadle._storage.files import holder, release_pages, shared_by_fork
+from treadle._storage.memory import BLOCK
+from treadle._storage.reading import MappedFile
 from treadle._storage.references import ALONE
 
 Array = NDArray[Any]
@@ -65,11 +68,14 @@ class Buffer:
         return cls.copy_of(source.array)
 
     @classmethod
-    def borrow(cls, array: Array) -> Self:
+    def borrow(cls, array: Array) -> "Buffer":
         """Share the array's memory if kernels can read it as it is, and copy it otherwise."""
         flags = array.flags
-        if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+        if flags.carray and array.dtype.isnative:  # and so writable, which no loaded mapping is
             return cls(array, False)
+        if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+            file = holder(array)
+            return MappedBuffer(array, file) if isinstance(file, MappedFile) else cls(array, False)
         return cls.copy_of(array, array.dtype.newbyteorder("="))
 
     @property
@@ -103,3 +109,53 @@ class Buffer:
         return self.array.base is None or (
             getrefcount(self.array.base) == ALONE and not shared_by_fork(self.array)
         )
+
+
+class MappedBuffer(Buffer):
+    """Values that lie in a loaded file. Each request for their `array` or `address` checks the file."""
+
+    __slots__ = ("_array", "_copy", "file")
+
+    def __init__(self, array: Array, file: MappedFile) -> None:
+        self._array, self.file, self.owned = array, file, False
+        self._copy: Buffer | None = None
+
+    @property
+    def array(self) -> Array:  # type: ignore[override]
+        self.file.check()
+        return self._array
+
+    @property
+    def signature(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        return self._array.shape, self._array.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self._array.nbytes
+
+    def part(self, start: int, shape: tuple[int, ...]) -> Buffer:
+        return MappedBuffer(super().part(start, shape).array, self.file)
+
+    def export(self) -> Array:
+        """A copy, made once. NumPy checks nothing, and `np.save` may be about to empty this very file."""
+        copy = self._copy or self._copied()
+        self.file.check()
+        self._copy = copy
+        return copy.export()
+
+    def _copied(self) -> Buffer:
+        copy = Buffer.empty(*self.signature)
+        target = copy.array.reshape(-1).view(np.uint8)
+        for start, block in blocks(self, "copying"):
+            target[start : start + block.size] = block
+        return copy
+
+
+def blocks(buffer: Buffer, activity: str) -> Iterator[tuple[int, Array]]:
+    """The bytes, a block at a time with its offset, letting go of the pages of files behind it."""
+    with Progress(activity) as progress:
+        for start in range(0, buffer.nbytes, BLOCK):
+            if start:
+                release_pages()
+                progress.show(start / buffer.nbytes)
+            yield start, buffer.array.reshape(-1).view(np.uint8)[start : start + BLOCK]

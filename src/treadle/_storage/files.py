@@ -1,7 +1,7 @@
 """Memory that is backed by a file: spilled results, and files that were loaded or are being saved."""
 
 import errno
-import mmap
+import os
 import shutil
 import tempfile
 import weakref
@@ -14,30 +14,39 @@ from numpy.typing import NDArray
 
 from treadle import _settings, _stats, _system
 from treadle._errors import FileError, NoSpaceError
+from treadle._system.mapping import Mapping
 
-_mappings: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
-_inherited: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
+_mappings: weakref.WeakValueDictionary[int, Mapping] = weakref.WeakValueDictionary()
+_inherited: weakref.WeakValueDictionary[int, Mapping] = weakref.WeakValueDictionary()
 _system.before_fork(lambda: _inherited.update(_mappings))
+
+
+def bytes_of(mapping: Mapping) -> NDArray[np.uint8]:
+    mapping.use_large_pages()
+    _mappings[id(mapping)] = mapping
+    return np.asarray(mapping)
+
+
+def holder(array: NDArray[Any]) -> object:
+    """The mapping that `array` lies in, if it does. NumPy links every view straight to the first array."""
+    return getattr(array.base, "base", array.base)
 
 
 def shared_by_fork(array: NDArray[Any]) -> bool:
     """Whether `array` lies in a mapping that another process has too. A fork does not copy those."""
-    return bool(_inherited) and id(getattr(getattr(array.base, "base", None), "obj", None)) in _inherited
+    return bool(_inherited) and id(holder(array)) in _inherited
 
 
-def mapped(file: IO[Any], writable: bool = False) -> NDArray[np.uint8]:
-    """The whole file's bytes. They outlive `file`."""
-    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
-    _system.use_large_pages(mapping)
-    _mappings[id(mapping)] = mapping
-    return np.frombuffer(mapping, np.uint8)
+def mapped(file: IO[Any]) -> NDArray[np.uint8]:
+    """The bytes of a file that is ours alone, to be written."""
+    return bytes_of(Mapping(file, 0, os.fstat(file.fileno()).st_size, "write"))
 
 
 def release_pages() -> None:
     """Let go of the pages that have been touched. Their contents stay, in the page cache or the file."""
     for reference in _mappings.valuerefs():
         if (mapping := reference()) is not None:
-            _system.release_pages(mapping)
+            mapping.release_pages()
 
 
 def reserve(file: IO[Any], size: int, folder: Path, advice: str) -> None:
@@ -65,7 +74,7 @@ def spill(size: int) -> NDArray[np.uint8]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             reserve(file, size, folder, advice)
-            block = mapped(file, writable=True)
+            block = mapped(file)
     except NoSpaceError:
         raise
     except OSError as error:

@@ -21,6 +21,8 @@ HUGE_FROM = 1 << 22
 """NumPy asks for huge pages from this size up."""
 IDLE_BYTES = 1 << 28
 IDLE_BLOCKS = 64
+BLOCK = 1 << 25
+"""Long copies go in blocks of this many bytes, between which they show progress and take Ctrl-C."""
 
 Block = NDArray[np.uint8]
 
@@ -29,17 +31,20 @@ _idle: deque[Block] = deque(maxlen=IDLE_BLOCKS)
 _leased: dict[int, int] = {}
 
 
+def room() -> int:
+    """The bytes that are left of the budget."""
+    return _settings.current().memory_limit - sum(_leased.copy().values())
+
+
 def allocate(size: int) -> Block:
     """Uninitialised bytes. Every view of them has the same `base`, which lives until the last one dies."""
-    limit = _settings.current().memory_limit
     if size < COUNT_FROM:
-        return aligned(size) if size <= limit else files.spill(size)
-    room = limit - sum(_leased.copy().values())
-    if size > room:
+        return aligned(size) if size <= _settings.current().memory_limit else files.spill(size)
+    if size > (left := room()):
         return files.spill(size)
     block = _take_idle(size)
     if block is None:
-        _shed_idle(room - size)
+        _shed_idle(left - size)
         block = aligned(size)
     _leased[id(block)] = block.size
     # NumPy links a view straight to the last array in its chain of bases: the memoryview ends that chain.

@@ -15,6 +15,7 @@ from treadle._storage import Array
 from treadle._tensor.files.atomic import replacing
 from treadle.cli._inputs import complete_inputs
 from treadle.cli._output import Report, Table, lines, shape_text, some
+from treadle.cli._targets import check_target, files_read
 from treadle.onnx import Runner
 from treadle.onnx._interpreter import cut
 from treadle.onnx._loading import load_model
@@ -27,10 +28,16 @@ Feeds = Mapping[str, Array]
 
 
 def prepare(
-    path: Path, inputs: Sequence[str], outputs: Sequence[str] | None, shapes: Sequence[str]
+    path: Path,
+    inputs: Sequence[str],
+    outputs: Sequence[str] | None,
+    shapes: Sequence[str],
+    trace: Path | None,
 ) -> tuple[Runner, Feeds]:
     model = load_model(path)
-    return Runner._of(model, outputs=outputs), complete_inputs(cut(model.graph, outputs), inputs, shapes)
+    graph = cut(model.graph, outputs)
+    check_target("--trace", trace, files_read(path, graph, inputs))
+    return Runner._of(model, outputs=outputs), complete_inputs(graph, inputs, shapes)
 
 
 def latency(runner: Runner, feeds: Feeds, runs: int | None, warmup: int) -> Report:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from treadle import random
 from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._storage import Array
@@ -39,10 +40,10 @@ def check(
     runner = Runner._of(model, outputs=outputs)
     feeds = complete_inputs(graph, inputs, shapes)
     # The outputs are computed as `run` computes them. Asking for inner values too would undo the fusion.
-    results = runner.run(feeds)
+    results = _run(runner, feeds)
     names = list(dict.fromkeys([*(name for _, name in _values_made(graph)), *results]))
     if against == "reference":
-        expected = Runner._of(model, outputs=names, device="reference").run(feeds)
+        expected = _run(Runner._of(model, outputs=names, device="reference"), feeds)
     else:
         expected = _onnxruntime(path, names, feeds)
     if tolerance is None:
@@ -51,7 +52,7 @@ def check(
     errors = {name: relative_error(value, expected[name]) for name, value in results.items()}
     diverging = [name for name, error in errors.items() if error > tolerance]
     with_nan = [name for name, value in results.items() if _has_nan(value)]
-    values = Runner._of(model, outputs=names).run(feeds) | results if diverging or with_nan else expected
+    values = _run(Runner._of(model, outputs=names), feeds) | results if diverging or with_nan else expected
     divergence = _first_divergence(cut(graph, diverging), values, expected, tolerance)
     nan = _first_nan(cut(graph, with_nan or None), {**values, **feeds})
 
@@ -75,6 +76,15 @@ def check(
     rows = [(name, f"{errors[name]:.3g}", verdicts[name]) for name in results]
     table = Table(["output", ">relative error", "verdict"], rows)
     return Report(data, [table, lines(*findings)], Exit.SUCCESS if passed else Exit.DIFFERENCE)
+
+
+def _run(runner: Runner, feeds: Values) -> dict[str, Any]:
+    """Leaves the generator where it was, so that random operators draw the same in every run."""
+    state = random.get_state()
+    try:
+        return runner.run(feeds)
+    finally:
+        random.set_state(state)
 
 
 def _values_made(graph: Graph) -> Iterator[tuple[Node, str]]:

@@ -138,7 +138,7 @@ def bench(
     from treadle.cli import _bench
 
     with reporting(as_json, device, threads):
-        runner, feeds = _bench.prepare(model, inputs or [], outputs, shapes or [])
+        runner, feeds = _bench.prepare(model, inputs or [], outputs, shapes or [], trace)
         report = _bench.latency(runner, feeds, runs, warmup)
         if profile or trace:
             report += _bench.profile(runner, feeds, top, trace)

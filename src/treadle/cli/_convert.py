@@ -11,9 +11,11 @@ from treadle._tensor.tensor import Tensor
 from treadle.cli._inputs import parse_shape
 from treadle.cli._inspect import declaration_data, declaration_table
 from treadle.cli._output import Report, lines, some
+from treadle.cli._targets import check_target
 from treadle.onnx import export
+from treadle.onnx._export.files import data_path_of
 from treadle.onnx._export.merging import NotGeneralError
-from treadle.onnx._loading import load_model
+from treadle.onnx._loading import load_outline
 
 
 def convert(
@@ -21,8 +23,8 @@ def convert(
 ) -> Report:
     if graph.suffix.lower() == ".params" or weights.suffix.lower() == ".json":
         raise ArgumentError(f"the graph comes first, and then the weights: {weights} {graph}")
-    if target.exists() and any(map(target.samefile, (graph, weights))):
-        raise ArgumentError(f"{target} is a part of the model that is being converted; save to another file")
+    for written_path in target, data_path_of(target):
+        check_target("--save", written_path, (graph, weights))
     library = "mxnet" if graph.suffix.lower() == ".json" or weights.suffix.lower() == ".params" else "caffe2"
     reader = importlib.import_module(f"treadle.compat.{library}._convert")
     function, inputs, outputs = reader.load_function(graph, weights)
@@ -35,7 +37,7 @@ def convert(
         export(function, examples, target, inputs, _distinct(outputs, inputs), axes)
     except NotGeneralError as error:
         raise NotGeneralError(f"{error}\n--static converts it for this batch size alone") from None
-    written = load_model(target).graph
+    written = load_outline(target).graph
     ends = {"input": written.required_inputs, "output": written.outputs}
     return Report(
         {f"{kind}s": list(map(declaration_data, values)) for kind, values in ends.items()}

@@ -14,6 +14,7 @@ from treadle._graph.node import Shape
 from treadle._storage import Array
 from treadle._tensor.conversion import asarray
 from treadle._tensor.files import load
+from treadle._tensor.files.writing import stored_buffer
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._feeds import check_shape, describe
 from treadle.onnx._files import read_tensor
@@ -30,11 +31,19 @@ def read_inputs(graph: Graph, arguments: Sequence[str]) -> dict[str, Array]:
     return feeds
 
 
-def _read(graph: Graph, argument: str) -> dict[str, Array]:
-    # Both a name and a path may hold "=", so the model's own names decide where to split.
+def split_input(graph: Graph, argument: str) -> tuple[str | None, str]:
+    """The name, if there is one, and the path. Both may hold "=", so the model's own names decide."""
     name = max((x.name for x in graph.inputs if argument.startswith(f"{x.name}=")), key=len, default=None)
+    return name, os.path.expanduser(argument if name is None else argument[len(name) + 1 :])
+
+
+def holds_proto(path: str) -> bool:
+    return path.lower().endswith(".pb")
+
+
+def _read(graph: Graph, argument: str) -> dict[str, Array]:
+    name, path = split_input(graph, argument)
     required = [x.name for x in graph.required_inputs]
-    path = os.path.expanduser(argument if name is None else argument[len(name) + 1 :])
     try:
         arrays = _arrays(path)
     except FileNotFoundError:
@@ -51,17 +60,17 @@ def _read(graph: Graph, argument: str) -> dict[str, Array]:
                 f"input not found: {path!r} holds {unknown}, but the model takes {required}; "
                 f"to take one input from it, write NAME={path}"
             )
-        return {key: tensor.numpy() for key, tensor in arrays.items()}
+        return {key: stored_buffer(tensor).array for key, tensor in arrays.items()}
     if name is None and len(required) != 1:
         raise ArgumentError(f"the model takes {required}, so say which {path!r} is, as NAME={path}")
     name = name or required[0]
     if name not in arrays and len(arrays) != 1:
         raise ArgumentError(f"{path!r} holds {list(arrays)}, but not {name!r}")
-    return {name: arrays[name if name in arrays else next(iter(arrays))].numpy()}
+    return {name: stored_buffer(arrays[name if name in arrays else next(iter(arrays))]).array}
 
 
 def _arrays(path: str) -> dict[str, Tensor]:
-    if path.lower().endswith(".pb"):
+    if holds_proto(path):
         name, array = read_tensor(Path(path))
         return {name: asarray(array, array.dtype, "cpu")}
     content = load(path)

@@ -20,13 +20,13 @@ from treadle._tensor.tracing import Trace
 from treadle.cli._inputs import choose_shapes
 from treadle.cli._output import Exit, Report, Table, lines, shape_text, some
 from treadle.onnx._interpreter import Program, cut
-from treadle.onnx._loading import load_model
+from treadle.onnx._loading import load_outline
 from treadle.onnx._model import Declaration, Graph
 from treadle.onnx._support import unsupported
 
 
 def inspect(path: Path, shape_options: Sequence[str]) -> Report:
-    model = load_model(path)
+    model = load_outline(path)
     graph = cut(model.graph)
     shapes = choose_shapes(graph, shape_options, {})
     opsets = {domain or "ai.onnx": version for domain, version in model.opsets.items()}

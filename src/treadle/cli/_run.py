@@ -11,6 +11,7 @@ from treadle._storage import Array
 from treadle._tensor.files import save
 from treadle.cli._inputs import read_inputs
 from treadle.cli._output import Report, Table, lines, shape_text
+from treadle.cli._targets import check_target, files_read
 from treadle.onnx import Runner
 from treadle.onnx._loading import load_model
 
@@ -21,6 +22,7 @@ def run(
     path: Path, inputs: Sequence[str], outputs: Sequence[str] | None, target: Path | None, with_values: bool
 ) -> Report:
     model = load_model(path)
+    check_target("--save", target, files_read(path, model.graph, inputs))
     results = _arrays_in(Runner._of(model, outputs=outputs).run(read_inputs(model.graph, inputs)))
     summaries = {name: _summary(array, with_values) for name, array in results.items()}
     rows = [
@@ -71,6 +73,8 @@ def _summary(array: Array, with_values: bool) -> dict[str, Any]:
         summary |= {
             name: float(getattr(wide, name)()) if wide.size else None for name in ("min", "max", "mean")
         }
+    if array.size and array.dtype.kind in "iu":  # float64 would round the large ones
+        summary |= {"min": int(array.min()), "max": int(array.max())}
     return summary | {"values": array.tolist()} if with_values else summary
 
 

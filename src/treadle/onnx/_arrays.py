@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from treadle._errors import FileError, FormatError, MissingFileError, TreadleErr
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._storage import Array
-from treadle._storage.files import mapped
+from treadle._storage.reading import contents
 from treadle.onnx._wire import BLOCK_KEY
 
 
@@ -31,7 +32,7 @@ class ArrayReader:
 
     def __init__(self, blocks: Sequence[Array] = (), path: Path | None = None) -> None:
         self._blocks, self._path = blocks, path
-        self._mapped: dict[str, Array] = {}
+        self._files: dict[str, Array] = {}
 
     def dense(self, proto: TensorProto) -> Array:
         dtype, shape = declared_dtype(proto.data_type), tuple(proto.dims)
@@ -43,12 +44,12 @@ class ArrayReader:
             if proto.data_location == TensorProto.EXTERNAL:
                 data = self._external(proto.name, entries, math.prod(shape) * dtype.itemsize)
             elif BLOCK_KEY in entries:
-                data = self._blocks[int(entries[BLOCK_KEY])].data
+                data = self._blocks[int(entries[BLOCK_KEY])]
             elif proto.HasField("raw_data"):
-                data = memoryview(proto.raw_data)
+                data = np.frombuffer(proto.raw_data, np.uint8)
             else:
                 return numpy_helper.to_array(proto)
-            array = np.frombuffer(data, dtype).reshape(shape)
+            array = data.view(dtype).reshape(shape)
         except TreadleError:
             raise
         except (IndexError, OverflowError, TypeError, ValueError) as error:
@@ -71,13 +72,13 @@ class ArrayReader:
             raise FormatError(f"sparse tensor {name!r} does not fit {list(shape)}: {error}") from None
         return array
 
-    def _external(self, name: str, entries: Mapping[str, str], size: int) -> memoryview:
+    def _external(self, name: str, entries: Mapping[str, str], size: int) -> Array:
         location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
         if not size:
-            return memoryview(b"")
-        if location not in self._mapped:
-            self._mapped[location] = self._map(name, location)
-        data = self._mapped[location].data
+            return np.empty(0, np.uint8)
+        if location not in self._files:
+            self._files[location] = self._read(name, location)
+        data = self._files[location]
         if not 0 <= offset <= len(data) - size:
             raise FormatError(
                 f"external data {location!r} is truncated: it has {len(data):,} bytes, "
@@ -85,22 +86,33 @@ class ArrayReader:
             )
         return data[offset : offset + size]
 
-    def _map(self, name: str, location: str) -> Array:
+    def _read(self, name: str, location: str) -> Array:
         if self._path is None:
             raise FileError(f"tensor {name!r} is in the file {location!r}; load the model by its path")
         if not isinstance(location, str) or "\0" in location:
             raise FormatError(f"tensor {name!r}: external data {location!r} is not the name of a file")
         folder = self._path.parent
         path = Path(os.path.realpath(folder / location))
-        # A download cache links the model and its data into one store, so the link's folder counts too.
-        linked = path.parent == self._path.resolve().parent and os.path.islink(folder / location)
+        cached = os.path.islink(folder / location) and _in_cache_with(self._path, path)
         relative = not Path(location).is_absolute() and ".." not in Path(location).parts
-        if not relative or not (path.is_relative_to(folder.resolve()) or linked):
+        if not relative or not (path.is_relative_to(folder.resolve()) or cached):
             raise FormatError(f"tensor {name!r}: external data {location!r} is outside the model's folder")
         if not os.path.isfile(path):
             raise MissingFileError(f"external data {location!r} is missing from {str(folder)!r}")
         try:
             with path.open("rb") as file:
-                return mapped(file)
-        except (OSError, ValueError) as error:
+                return contents(file)
+        except OSError as error:
             raise FileError(f"cannot read external data {location!r}: {error}") from None
+
+
+def _in_cache_with(model: Path, data: Path) -> bool:
+    """Whether the model is a link into a download cache, and `data` is a file of such a cache too.
+
+    That the model is a link is not enough: an archive could bring one, and another to a private key. Caches
+    spread their files over many folders, but name them by their hashes, or keep them under `blobs`.
+    """
+    if not model.is_symlink():
+        return False
+    hashed = re.search(r"[0-9a-f]{30}", data.name) is not None
+    return hashed or "blobs" in data.parts[-3:-1] or data.parent == model.resolve().parent

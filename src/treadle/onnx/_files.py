@@ -2,9 +2,10 @@
 
 import io
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
 from treadle._errors import ArgumentTypeError, FileError, FormatError, MissingFileError
@@ -75,6 +76,11 @@ def read(source: Source) -> tuple[ModelProto, ArrayReader]:
 
 def read_tensor(path: Path) -> tuple[str, Array]:
     """The name and value of a TensorProto, the form of the test data that comes with many models."""
+    proto = _tensor_proto(path)
+    return proto.name, ArrayReader(path=path.absolute()).dense(proto)
+
+
+def _tensor_proto(path: Path) -> TensorProto:
     with reporting("read", path):
         data = path.read_bytes()
     try:
@@ -83,7 +89,26 @@ def read_tensor(path: Path) -> tuple[str, Array]:
         proto = TensorProto()
     if not proto.data_type:
         raise FormatError(f"{str(path)!r} is not a whole ONNX TensorProto")
-    return proto.name, ArrayReader(path=path.absolute()).dense(proto)
+    return proto
+
+
+def external_files(path: Path, kind: type[ModelProto | TensorProto]) -> set[Path]:
+    """The files in which a model or a tensor keeps data, whether or not any node needs it."""
+    if not os.path.isfile(path):  # a pipe cannot be read twice
+        return set()
+    proto = read(path)[0] if kind is ModelProto else _tensor_proto(path)
+    entries = [entry for tensor in _tensors_in(proto) for entry in tensor.external_data]
+    return {path.parent / os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(inner)
 
 
 def _parse(file: io.BufferedIOBase, name: str) -> tuple[ModelProto, list[Array]]:

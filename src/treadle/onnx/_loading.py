@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from treadle import _limits
 from treadle._errors import FormatError, UnsupportedError
+from treadle._settings import current, settings
 from treadle._tensor.tensor import Tensor
 from treadle.onnx import _files
 from treadle.onnx._arrays import ArrayReader, declared_dtype
@@ -21,6 +22,13 @@ from treadle.onnx._operators import registry
 _BYTES_PER_NODE = 1 << 10
 """Each call copies a function's names and constants too, so these count towards the limit on nodes."""
 _DEFAULT_DOMAIN = ("", "ai.onnx")
+_OUTLINE_BYTES = 1 << 26
+
+
+def load_outline(source: _files.Source) -> Model:
+    """For describing a model, which needs few of its values: large external data is mapped, not read."""
+    with settings(memory_limit=min(current().memory_limit, _OUTLINE_BYTES)):
+        return load_model(source)
 
 
 def load_model(source: _files.Source) -> Model:

@@ -2,7 +2,6 @@ import gzip
 import io
 import itertools
 import json
-import mmap
 import os
 import pickle
 import tracemalloc
@@ -69,14 +68,17 @@ def test_other_readers_agree(tmp_path):
     assert_same(safetensors.numpy.load_file(tmp_path / "a.safetensors"), {"x": SMALL})
 
 
-@pytest.mark.parametrize("array", [SMALL, LARGE], ids=["small", "large"])
+@pytest.mark.parametrize(
+    ("array", "limit"), [(SMALL, None), (LARGE, None), (LARGE, "1MB")], ids=["small", "large", "mapped"]
+)
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("dtype", ["<f4", ">f4"])
 @pytest.mark.parametrize("write", [np.save, np.savez, np.savez_compressed])
-def test_numpys_files_load_in_any_layout(tmp_path, write, dtype, order, array):
+def test_numpys_files_load_in_any_layout(tmp_path, write, dtype, order, array, limit):
     path, stored = tmp_path / ("a.npy" if write is np.save else "a.npz"), array.astype(dtype, order)
     write(path, stored) if write is np.save else write(path, x=stored)
-    assert_same(load(path) + 0, array)
+    with tr.settings(memory_limit=limit):
+        assert_same(load(path) + 0, array)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -106,24 +108,26 @@ def test_metadata_travels_in_the_header(tmp_path):
     assert_same(load_with_metadata(tmp_path / "a.checkpoint"), ({"x": SMALL}, {"step": "3"}))
 
 
+@pytest.mark.parametrize("limit", ["1MB", "1GB"])
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_our_large_files_are_used_in_place_and_never_written(tmp_path, suffix):
+def test_our_large_files_are_used_without_spilling_and_never_written(tmp_path, suffix, limit):
     save(path := tmp_path / f"a{suffix}", LARGE)
-    x = load(path)
-    memory = x.numpy()
-    while isinstance(memory, np.ndarray):
-        memory = memory.base
-    assert isinstance(memory.obj, mmap.mmap)
+    spilled = tr.stats().bytes_spilled
+    with tr.settings(memory_limit=limit):
+        x = load(path)
+        assert x.max().item() == LARGE.max()
+    assert tr.stats().bytes_spilled == spilled
     x += 1
     assert_same([x, load(path)], [LARGE + 1, LARGE])
 
 
-def test_loading_copies_nothing_even_if_kernels_need_a_copy(tmp_path):
+def test_mapping_copies_nothing_even_if_kernels_need_a_copy(tmp_path):
     np.savez(tmp_path / "a.npz", odd=LARGE, swapped=LARGE.astype(">f4"), fortran=np.asfortranarray(LARGE))
     load = tr.load  # its module is imported on first use
     tracemalloc.start()
     try:
-        load(tmp_path / "a.npz")
+        with tr.settings(memory_limit="5MB"):
+            load(tmp_path / "a.npz")
         assert tracemalloc.get_traced_memory()[1] < LARGE.nbytes / 4
     finally:
         tracemalloc.stop()

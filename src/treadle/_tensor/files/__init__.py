@@ -24,7 +24,8 @@ __all__ = ["load", "load_with_metadata", "save", "save_with_metadata"]
 def load(path: PathLike) -> Any:
     """The tensor in an .npy file, or a dict of those in an .npz or .safetensors file.
 
-    A large file is mapped, and read as its values are needed. Writing to the tensors never changes it.
+    The file is read at once if it fits what is left of `memory_limit`. Otherwise it is mapped, and using its
+    tensors after it has been written over raises. Writing to the tensors never changes it.
     """
     return load_with_metadata(path)[0]
 
@@ -46,7 +47,7 @@ def save(path: PathLike, value: Any) -> None:
     elif suffix == ".npz":
         eval(tensors := _tensors(value))
         with replacing(path) as draft:
-            write_npz(draft, {name: x.numpy() for name, x in tensors.items()})
+            write_npz(draft, tensors)
     elif suffix == ".npy":
         if isinstance(value, Mapping):
             raise ArgumentTypeError(
@@ -62,12 +63,12 @@ def load_with_metadata(path: PathLike) -> tuple[Any, dict[str, str]]:
     """What `load` gives, and the text in a safetensors header."""
     path, device = as_path("load", path), choose_device(None)
     with reporting("read", path), path.open("rb") as file:
-        where, data = str(path), contents(file)
-        kind = identify(where, path.suffix.lower(), data[:32].tobytes())
+        where = str(path)
+        kind = identify(where, path.suffix.lower(), file.peek(32)[:32])
         if kind == "npy":
-            return Tensor(read_npy(where, data), device), {}
+            return Tensor(read_npy(where, contents(file)), device), {}
         nodes, metadata = (
-            (read_npz(where, file, data), {}) if kind == "npz" else read_safetensors(where, data)
+            (read_npz(where, file), {}) if kind == "npz" else read_safetensors(where, contents(file))
         )
     return {name: Tensor(node, device) for name, node in nodes.items()}, metadata
 

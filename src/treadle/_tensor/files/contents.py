@@ -1,33 +1,24 @@
 """A file's bytes, and tensors that lie within them."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from treadle import _limits
 from treadle._errors import FormatError
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.host import HostCall
 from treadle._graph.node import Node, Shape, stored
-from treadle._storage import Array, Buffer, files
+from treadle._storage import Array, Buffer
+from treadle._storage.reading import contents
+
+__all__ = ["by_name", "contents", "node_at", "section"]
 
 Item = TypeVar("Item")
 
-MAP_FROM = 1 << 20
-"""A mapping holds a file descriptor, so a folder of small files would run out of them."""
-
-
-def contents(file: BinaryIO) -> Array:
-    return (
-        files.mapped(file)
-        if os.fstat(file.fileno()).st_size >= MAP_FROM
-        else np.frombuffer(file.read(), np.uint8)
-    )
+COPY_LATER_FROM = 1 << 20
 
 
 def section(where: str, data: Array, start: int, size: int) -> Array:
@@ -58,7 +49,7 @@ class _Reinterpret:
 
 
 def node_at(where: str, data: Array, start: int, shape: Shape, dtype: DType) -> Node:
-    """The row-major values from byte `start` on. If they are many, none is read until it is needed."""
+    """The row-major values from byte `start` on, left in `data` if kernels can read them there."""
     _limits.check_rank(f"load: {where}", len(shape), _limits.MOST_STORED_AXES)
     if not all(type(size) is int and 0 <= size < 1 << 63 for size in shape):
         raise FormatError(f"load: {where} is damaged: {shape} is not a shape")
@@ -67,7 +58,9 @@ def node_at(where: str, data: Array, start: int, shape: Shape, dtype: DType) -> 
         array = view(data)
     except ValueError as error:
         raise FormatError(f"load: {where} is damaged: {error}") from None
-    if data.size < MAP_FROM or (array.flags.aligned and dtype.isnative):
+    if array.flags.carray and dtype.isnative:  # in memory that they were read into, and so our own
+        return stored(Buffer(array))
+    if data.size < COPY_LATER_FROM or (array.flags.aligned and dtype.isnative):
         return stored(Buffer.borrow(array))
     # Kernels cannot read these in place, so a host step copies them on first use.
     return HostCall(view, shape, as_dtype(dtype))(stored(Buffer.borrow(data)))

@@ -1,13 +1,14 @@
 """NumPy's .npy, and .npz, which is a ZIP archive of them."""
 
 import io
+import os
 import struct
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import cast
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -17,8 +18,9 @@ from treadle._graph import dtypes
 from treadle._graph.movement import transpose
 from treadle._graph.node import Node, Shape
 from treadle._storage import Array, memory
-from treadle._tensor.files.contents import MAP_FROM, by_name, node_at, section
-from treadle._tensor.files.writing import BLOCK, write_array, write_tensors
+from treadle._storage.reading import contents, fill, fits
+from treadle._tensor.files.contents import by_name, node_at, section
+from treadle._tensor.files.writing import write_tensors, write_values
 from treadle._tensor.tensor import Tensor
 
 ALIGNMENT = 64
@@ -56,7 +58,10 @@ def read_npy(where: str, data: Array) -> Node:
     return transpose(node_at(where, data, start, shape[::-1], dtype), range(len(shape))[::-1])
 
 
-def read_npz(where: str, file: BinaryIO, data: Array) -> dict[str, Node]:
+def read_npz(where: str, file: io.BufferedReader) -> dict[str, Node]:
+    """An archive that fits the budget is unpacked, which aligns each member and lets it be freed alone."""
+    size = os.fstat(file.fileno()).st_size
+    data = None if fits(size) else contents(file)
     try:
         with zipfile.ZipFile(file) as archive:
             if any(name.endswith("/data.pkl") for name in archive.namelist()):
@@ -69,8 +74,10 @@ def read_npz(where: str, file: BinaryIO, data: Array) -> dict[str, Node]:
                 for member in archive.infolist()
                 if not member.filename.endswith("/") and not member.filename.startswith(_FINDER_FOLDER)
             ]
-            if sum(member.compress_size for _, member in members) > data.size:
+            if sum(member.compress_size for _, member in members) > size:
                 raise zipfile.BadZipFile("its members claim more bytes than it has")
+            for _, member in members:
+                _check_member(where, member, size)
             return {
                 name: _read_member(f"{printable(member.filename)} in {where}", archive, member, data)
                 for name, member in by_name(where, members).items()
@@ -79,27 +86,30 @@ def read_npz(where: str, file: BinaryIO, data: Array) -> dict[str, Node]:
         raise FormatError(f"load: {where} is a truncated or damaged archive: {error}") from None
 
 
-def _read_member(where: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: Array) -> Node:
+def _check_member(where: str, member: zipfile.ZipInfo, archive_size: int) -> None:
     if member.compress_type not in _MOST_GROWTH:
-        raise FormatError(f"load: {where} is compressed by a method other than deflate; unpack it first")
-    fits = member.file_size <= member.compress_size * _MOST_GROWTH[member.compress_type]
-    if not fits or member.header_offset not in range(data.size):
+        raise FormatError(
+            f"load: {printable(member.filename)} in {where} is compressed by a method other than deflate; "
+            "unpack it first"
+        )
+    possible = member.file_size <= member.compress_size * _MOST_GROWTH[member.compress_type]
+    if not possible or member.header_offset not in range(archive_size):
         raise zipfile.BadZipFile(f"{member.filename!r} has an impossible size or offset")
+
+
+def _read_member(where: str, archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: Array | None) -> Node:
     with archive.open(member) as stream:  # which checks the local header
-        if member.compress_type != zipfile.ZIP_STORED or member.file_size < MAP_FROM:
-            return read_npy(where, _unpacked(stream, member.file_size))
+        if data is None or member.compress_type != zipfile.ZIP_STORED or member.file_size < memory.COUNT_FROM:
+            return read_npy(where, _unpacked(cast(io.BufferedIOBase, stream), member.file_size))
     header_size = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(data.data, member.header_offset))
     return read_npy(where, section(where, data, member.header_offset + header_size, member.file_size))
 
 
-def _unpacked(stream: IO[bytes], size: int) -> Array:
+def _unpacked(stream: io.BufferedIOBase, size: int) -> Array:
     """A small archive can hold a thousand times its size, so this keeps to the memory budget."""
     data = memory.allocate(size)
-    for start in range(0, size, BLOCK):
-        part = data[start : start + BLOCK]
-        if len(block := stream.read(part.size)) < part.size:
-            raise EOFError("a member ends early")
-        part[:] = np.frombuffer(block, np.uint8)
+    if fill(data, stream) < size:
+        raise EOFError("a member ends early")
     return data
 
 
@@ -114,10 +124,10 @@ def _header(shape: Shape, dtype: dtypes.DType) -> bytes:
     return header.getvalue()
 
 
-def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_npz(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """Unlike `numpy.savez`, this takes any name, and aligns each array so that it can be used in place."""
     with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
+        for name, x in tensors.items():
             member = zipfile.ZipInfo(f"{name}.npy")
             altered = member.filename != f"{name}.npy"
             if altered or name.startswith(_FINDER_FOLDER) or len(member.filename.encode()) >= 1 << 16:
@@ -130,5 +140,5 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
             padding = -(file.tell() + headers) % ALIGNMENT
             member.extra = _EXTRA_FIELD.pack(_PADDING_FIELD, padding) + bytes(padding)
             with archive.open(member, "w", force_zip64=True) as stream:
-                stream.write(_header(array.shape, array.dtype))
-                write_array(stream, array)
+                stream.write(_header(x.shape, x.dtype))
+                write_values(stream, x)

@@ -26,8 +26,13 @@ def with_weights(skeleton: ModelProto, weights: Mapping[str, Array]) -> ModelPro
     return model
 
 
+def data_path_of(path: str | os.PathLike[str]) -> Path:
+    """Where the weights go if the model cannot hold them."""
+    return Path(f"{os.fspath(path)}.data")
+
+
 def save(skeleton: ModelProto, weights: Mapping[str, Array], path: str | os.PathLike[str]) -> None:
-    data_path = Path(f"{os.fspath(path)}.data")
+    data_path = data_path_of(path)
     if skeleton.ByteSize() + sum(array.nbytes for array in weights.values()) <= MOST_INLINE_BYTES:
         with replacing(path) as draft:
             draft.write_bytes(with_weights(skeleton, weights).SerializeToString())

@@ -4,15 +4,14 @@ import atexit
 import ctypes
 import errno
 import math
-import mmap
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
+
+from treadle._system import cgroups
 
 
 def allowed_cores() -> set[int]:
@@ -21,25 +20,14 @@ def allowed_cores() -> set[int]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may use: its affinity, capped by its container's quota."""
-    cores = len(allowed_cores())
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups v2, v1
-        try:
-            quota, period = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split()
-        except OSError:
-            continue
-        if quota not in ("max", "-1"):
-            return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    """The cores that this process may use: its affinity, capped by the quotas of its groups."""
+    return min([len(allowed_cores()), *map(math.ceil, cgroups.cpu_quotas())])
 
 
 def usable_memory() -> int:
-    """The machine's bytes, capped by the container's."""
+    """The machine's bytes, capped by the limits of this process's groups."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 33
-    for name in "memory.max", "memory/memory.limit_in_bytes":  # cgroups v2, v1
-        with suppress(OSError, ValueError):
-            return min(total, int(Path("/sys/fs/cgroup", name).read_text()))
-    return total
+    return min([total, *cgroups.memory_limits()])
 
 
 def reserve_space(file: IO[Any], size: int) -> None:
@@ -56,17 +44,6 @@ def reserve_space(file: IO[Any], size: int) -> None:
         file.write(bytes(min(size - start, 1 << 24)))
     file.seek(position)
     file.flush()
-
-
-def use_large_pages(mapping: mmap.mmap) -> None:
-    """Fault a file in by megabytes rather than by pages, where the system can."""
-    with suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-
-
-def release_pages(mapping: mmap.mmap) -> None:
-    with suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def before_fork(prepare: Callable[[], None]) -> None:
