@@ -1,6 +1,7 @@
 import itertools
 import re
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -106,6 +107,6 @@ def test_a_lane_does_not_depend_on_its_neighbours_or_their_number(name, dtype):
     [("sse2", "x86_64-unknown-linux-gnu", "x86-64"), ("neon", "aarch64-unknown-linux-gnu", "generic")],
 )
 def test_the_plainest_processors_need_no_library(name, dtype, target, triple, processor):
-    compiler = compiling.target_machine(triple, processor, "")
     text = loop(name, dtype, 4, targets.TARGETS[target])
-    assert not re.search(r"\t(callq|bl)\t", compiler.emit_assembly(compiling.optimised(text, compiler)))
+    assembly = compiling.translated(text, (triple, processor, ""), llvm.TargetMachine.emit_assembly)
+    assert not re.search(r"\t(callq|bl)\t", assembly)

@@ -2,6 +2,7 @@
 
 import re
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -95,13 +96,12 @@ def test_convolution_and_its_gradients(target, image, outputs, options):
 )
 @pytest.mark.parametrize("last", [1, 2], ids=["whole", "half"])
 def test_inner_loops_keep_their_sums_in_registers(name, processor, last):
-    target, compiler = targets.TARGETS[name], compiling.target_machine(*processor)
+    target = targets.TARGETS[name]
     for vectors, rows in enumerate(target.tile_rows, 1):
         lanes = target.vector_bytes // 4
         source = launch.source(multiply.emit, target, tr.float32, (lanes,) * (vectors - 1) + (lanes // last,))
-        blocks = re.split(
-            r"^\.LBB.*:", compiler.emit_assembly(compiling.optimised(source, compiler)), flags=re.M
-        )
+        assembly = compiling.translated(source, processor, llvm.TargetMachine.emit_assembly)
+        blocks = re.split(r"^\.LBB.*:", assembly, flags=re.M)
         loops = [re.split(r"^\t(?:j\w+|b\.\w+|cbn?z)\t", block, flags=re.M)[0] for block in blocks]
         tallest = max(loops, key=lambda loop: len(re.findall("fmadd|fmla", loop)))
         assert len(re.findall("fmadd|fmla", tallest)) == rows * vectors

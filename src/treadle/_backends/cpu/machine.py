@@ -7,7 +7,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from treadle._backends.codegen.builder import ENTRY
-from treadle._backends.codegen.compiling import compiled, key_of, target_machine
+from treadle._backends.codegen.compiling import compiled, key_of, linking, target_machine
+from treadle._interrupts import Deferred
 from treadle._system import engine_lock
 
 _addresses: dict[str, int] = {}
@@ -26,13 +27,14 @@ def immortal(resource: Any) -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return immortal(llvm.create_lljit_compiler(target_machine(*_host())))
+    jit_link = linking(_host()[0]).jit_link
+    return immortal(llvm.create_lljit_compiler(target_machine(*_host()), use_jit_link=jit_link))
 
 
 def load(text: str) -> int:
     """The address of the function in `text`, which is compiled unless this process or the cache has it."""
-    key = key_of(text, _host())
-    with engine_lock:
+    with engine_lock, Deferred():  # a name can be linked only once, so its address must not be lost
+        key = key_of(text, _host())
         if key not in _addresses:
             code = compiled(text, _host(), lambda machine, module: machine.emit_object(module))
             library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
