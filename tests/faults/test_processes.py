@@ -131,6 +131,56 @@ def test_a_child_does_not_repeat_a_write_that_another_thread_was_making_in_place
     assert children.call(fork_amid_a_write)
 
 
+def fork_amid_a_jitted_update():
+    weights, halfway = [tr.zeros(100), tr.zeros(100)], threading.Event()
+
+    @tr.jit
+    def step():
+        for weight in weights:
+            weight += 1
+
+    def linger(frame, event, _):
+        if frame.f_code.co_name == "_commit":
+            sys.setprofile(None)
+            halfway.set()
+            time.sleep(0.3)
+
+    tr.eval(weights)
+    kept = weights[1].numpy()  # so that only the first is written in place
+    threading.setprofile(linger)
+    threading.Thread(target=step).start()
+    assert halfway.wait(30)
+    return in_a_fork(lambda: [x.numpy().max() for x in weights] == [1, 1] and not kept.any())
+
+
+def test_a_child_never_sees_half_of_another_threads_jitted_update():
+    assert children.call(fork_amid_a_jitted_update)
+
+
+def fork_amid_a_host_call():
+    weight, arrived, forked = tr.zeros(100), threading.Event(), threading.Event()
+
+    def wait_for_the_fork(x):
+        arrived.set()
+        forked.wait()
+        return x + 1
+
+    @tr.jit
+    def step(x):
+        x += tr.host_call(wait_for_the_fork, x, shape=x.shape, dtype=x.dtype)
+
+    (thread := threading.Thread(target=step, args=[weight])).start()
+    assert arrived.wait(30)
+    untouched = in_a_fork(lambda: weight.numpy().max() == 0)
+    forked.set()
+    thread.join()
+    return untouched and weight.numpy().tolist() == [1] * 100
+
+
+def test_a_function_called_from_a_jitted_update_may_wait_for_a_fork():
+    assert children.call(fork_amid_a_host_call)
+
+
 def just_finish():
     return all(work.is_right(work.road(name), 2000) for name in work.ROADS)
 

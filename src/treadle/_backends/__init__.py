@@ -1,13 +1,13 @@
 """Back ends turn graphs into something that runs. Each is loaded when it is first used."""
 
-import importlib
 from collections.abc import Hashable, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 from treadle import _settings, _stats
 from treadle._compiler.report import StepReport
 from treadle._errors import DeviceError
 from treadle._graph.graph import Graph
+from treadle._interrupts import import_whole
 from treadle._recent import Recent
 from treadle._storage import Buffer
 from treadle._system import engine_lock
@@ -25,10 +25,9 @@ def buffer_class(device: str) -> type[Buffer]:
     """The kind of buffer that a device's plans make. Raises DeviceError if the device is not there."""
     if device != "cuda":
         return Buffer
-    from treadle._backends import cuda
-
+    cuda = import_whole(f"{__name__}.cuda")
     cuda.connected()
-    return cuda.DeviceBuffer
+    return cast(type[Buffer], cuda.DeviceBuffer)
 
 
 def is_available(device: str) -> bool:
@@ -49,7 +48,7 @@ class Plans:
         with engine_lock:
             executable = self._recent.get(key)
             if executable is None:
-                executable = importlib.import_module(f"{__name__}.{device}").build(graph.detached())
+                executable = import_whole(f"{__name__}.{device}").build(graph.detached())
                 self._recent.put(key, executable)
                 _stats.totals.plans_built += 1
         return executable

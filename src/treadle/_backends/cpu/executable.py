@@ -4,6 +4,7 @@ import array
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +32,7 @@ from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
 from treadle._graph.dtypes import int64, uint8
+from treadle._interrupts import admitting_forks
 from treadle._progress import Progress
 from treadle._storage import Array, Buffer, release_pages
 from treadle._system import after_fork
@@ -169,12 +171,10 @@ class CompiledPlan(BoundPlan):
                     clock.append(time.perf_counter())
                 if step := call.host:
                     assert step.operation is not None
-                    host.run(
-                        step.operation,
-                        list(map(as_array, step.operands)),
-                        as_array(step.stores[0].view),
-                        report,
-                    )
+                    operands, result = list(map(as_array, step.operands)), as_array(step.stores[0].view)
+                    # A user's function may take for ever, or wait for a pool of processes.
+                    with admitting_forks() if call.safe else nullcontext():
+                        host.run(step.operation, operands, result, report)
                 elif call.cycles > LONGEST_CALL:
                     self._run_in_slices(call, bases, report)
                 else:

@@ -25,6 +25,7 @@ from treadle._backends.cpu.teamwork import (
     emit_worker,
 )
 from treadle._graph.dtypes import int64
+from treadle._interrupts import Deferred
 from treadle._storage import Array, memory
 from treadle._system import affinity_functions, after_fork, clock_function, usable_cores, yield_function
 
@@ -47,10 +48,11 @@ def pool_of(threads: int) -> int:
     if threads not in _pools:
         words, worker = _new_pool(threads), code(emit_worker, targets.host()) if threads > 1 else 0
         address = int(words.ctypes.data)
-        # A pool works before its workers start, so a thread that loses this race need not wait.
-        if _pools.setdefault(threads, address) == address:
-            for number in range(1, threads):
-                _start_worker(worker, words, number)
+        with Deferred():  # or the pool might stay short of workers
+            # A pool works before its workers start, so a thread that loses this race need not wait.
+            if _pools.setdefault(threads, address) == address:
+                for number in range(1, threads):
+                    _start_worker(worker, words, number)
     return _pools[threads]
 
 
