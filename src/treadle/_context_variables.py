@@ -3,7 +3,7 @@
 import functools
 import io
 from contextlib import ContextDecorator
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -20,14 +20,22 @@ class Change(ContextDecorator, io.IOBase, Generic[T]):
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:
         self._variable, self._value = variable, value
+        self._tokens: list[Token[T]] = []
+        resets = map(variable.reset, iter(self._tokens.pop, None))
+        self.close = functools.partial(next, resets)  # type: ignore[method-assign]
+
+    def _next_value(self) -> T:
+        return self._value
 
     def __enter__(self) -> Any:
-        before = self._variable.get()
+        value, depth = self._next_value(), len(self._tokens)
         try:
-            self.close = functools.partial(self._variable.reset, self._variable.set(self._value))  # type: ignore[method-assign]
+            self._tokens.extend(map(self._variable.set, [value]))  # one call, so that no token is lost
         except BaseException:
-            self._variable.set(before)
+            if self._tokens[depth:]:
+                self.close()
             raise
+        return value
 
     def _recreate_cm(self) -> "Change[T]":
         return Change(self._variable, self._value)
