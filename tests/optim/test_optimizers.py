@@ -159,3 +159,46 @@ def test_a_subclass_written_for_pytorch_follows_its_settings_under_jit():
         optimizer.param_groups[0]["lr"] = rate
         step()
     assert x.item() == -13
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "later"),
+    [
+        (optim.SGD, {"momentum": 0.9, "dampening": 0.5}, ["maximize", "nesterov"]),
+        (optim.Adam, {"weight_decay": 0.5}, ["maximize", "amsgrad", "decoupled_weight_decay"]),
+        (optim.AdamW, {"weight_decay": 0.5}, ["maximize", "decoupled_weight_decay"]),
+        (optim.RMSprop, {}, ["maximize", "momentum", "centered"]),
+        (optim.Adagrad, {}, ["maximize", "eps", "initial_accumulator_value"]),
+    ],
+)
+def test_a_state_dict_in_the_form_of_an_old_pytorch_loads(kind, options, later):
+    x = nn.Parameter([1.0, 2.0])
+    optimizer = kind([x], lr=0.1, **options)
+    descend(optimizer, x)
+    saved = optimizer.state_dict()
+    group = {name: value for name, value in saved["param_groups"][0].items() if name not in later}
+    state = {name: value.numpy() for name, value in saved["state"][0].items() if name != "step"}
+    state |= {} if kind is optim.SGD else {"step": 1}
+    y = nn.Parameter(x.numpy())
+    resumed = kind([y])
+    resumed.load_state_dict({"state": {140234: state}, "param_groups": [group | {"params": [140234]}]})
+    descend(optimizer, x), descend(resumed, y)
+    assert y.tolist() == x.tolist()
+
+
+def test_a_momentum_buffer_of_none_means_no_step_yet():
+    x = nn.Parameter([1.0])
+    optimizer = optim.SGD([x], lr=0.25, momentum=0.9, dampening=0.5)
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": {0: {"momentum_buffer": None}}})
+    descend(optimizer, x)
+    assert x.item() == 0.5
+
+
+def test_a_state_dict_is_a_snapshot():
+    x = nn.Parameter([1.0])
+    optimizer = optim.SGD([x], momentum=0.5)
+    descend(optimizer, x)
+    saved = optimizer.state_dict()
+    optimizer.load_state_dict(saved)
+    descend(optimizer, x)
+    assert saved["state"][0]["momentum_buffer"].item() == 2

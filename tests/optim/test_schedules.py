@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 import treadle as tr
@@ -6,7 +8,7 @@ from treadle.optim import lr_scheduler as schedules
 
 
 def sgd():
-    return optim.SGD([nn.Parameter([0.0])], lr=1.0)
+    return optim.SGD([nn.Parameter([0.0])], lr=1.0, momentum=0.5)
 
 
 def rates(scheduler, count):
@@ -47,6 +49,7 @@ def test_rates_across_a_save_and_a_load(make, expected):
     [
         (lambda saved: saved.update(last_epoch="3"), "'last_epoch' in the state dict is '3'"),
         (lambda saved: saved.update(base_lrs=[None]), "'base_lrs' in the state dict"),
+        (lambda saved: saved.update(_groups=[{"lr": "1"}]), "are not rates"),
         (lambda saved: saved.update(_schedulers=2), "a list of 2 schedules"),
         (lambda saved: saved["_schedulers"].__setitem__(1, None), "is a dict, not a NoneType"),
         (lambda saved: saved["_schedulers"][1].update(T_max=[3]), "'T_max' in the state dict"),
@@ -76,7 +79,7 @@ def test_a_subclass_defines_get_lr():
     [
         (lambda: schedules.StepLR(nn.ReLU(), 1), "not an optimizer"),
         (lambda: schedules.StepLR(sgd(), 0), "at least 1"),
-        (lambda: schedules.StepLR(sgd(), 1, last_epoch=3), "first load"),
+        (lambda: schedules.StepLR(sgd(), 1, last_epoch=-2), "from -1 up"),
         (lambda: schedules.OneCycleLR(sgd(), 1), "total_steps"),
         (lambda: schedules.OneCycleLR(sgd(), [1, 2], 5), "2 entries, for 1 groups"),
         (lambda: schedules.SequentialLR(x := sgd(), [schedules.StepLR(x, 1)] * 3, [4, 2]), "must rise"),
@@ -87,3 +90,91 @@ def test_a_subclass_defines_get_lr():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(tr.TreadleError, match=message):
         call()
+
+
+class Harmonic(schedules.LRScheduler):
+    def get_lr(self):
+        return [rate / (self.last_epoch + 1) for rate in self.base_lrs]
+
+
+def sequence(o, **start):
+    phases = [schedules.LinearLR(o, 0.1, 1, 3), schedules.ExponentialLR(o, 0.7), schedules.StepLR(o, 2)]
+    return [schedules.SequentialLR(o, phases, [3, 6], **start)]
+
+
+RESUMED = [
+    lambda o, **start: [schedules.StepLR(o, 2, 0.5, **start)],
+    lambda o, **start: [schedules.MultiStepLR(o, [0, 3, 6], 0.5, **start)],
+    lambda o, **start: [schedules.ExponentialLR(o, 0.9, **start)],
+    lambda o, **start: [schedules.LinearLR(o, 0.1, 1, 7, **start)],
+    lambda o, **start: [schedules.CosineAnnealingLR(o, 6, 0.01, **start)],
+    lambda o, **start: [schedules.LambdaLR(o, lambda n: n / 10, **start)],
+    lambda o, **start: [schedules.OneCycleLR(o, 2, 14, **start)],
+    lambda o, **start: [Harmonic(o, **start)],
+    lambda o, **start: [schedules.LinearLR(o, **start), schedules.CosineAnnealingLR(o, 20, 0.1, **start)],
+    sequence,
+]
+
+
+def course(optimizer, schedulers, count):
+    seen = []
+    for _ in range(count):
+        seen += [optimizer.param_groups[0][name] for name in ("lr", "momentum")]
+        for scheduler in schedulers:
+            scheduler.step()
+    return seen
+
+
+def without_rates(state):
+    """As PyTorch saves a schedule, and as older checkpoints hold one."""
+    inner = {"_schedulers": list(map(without_rates, state["_schedulers"]))} if "_schedulers" in state else {}
+    return {name: x for name, x in state.items() if name != "_groups"} | inner
+
+
+@pytest.mark.parametrize("form", [dict, without_rates])
+@pytest.mark.parametrize("make", RESUMED)
+def test_a_schedule_resumes_in_any_order_of_building_and_loading(make, form):
+    for stop, moment in itertools.product(range(9), ["first", "between", "last", "never"]):
+        unbroken = make(first := sgd())
+        course(first, unbroken, stop)
+        loads = {moment: first.state_dict()}
+        second = sgd()
+        if "first" in loads:
+            second.load_state_dict(loads["first"])
+        resumed = make(second)
+        if "between" in loads:
+            second.load_state_dict(loads["between"])
+        for new, old in zip(resumed, unbroken, strict=True):
+            new.load_state_dict(form(old.state_dict()))
+        if "last" in loads:
+            second.load_state_dict(loads["last"])
+        assert course(second, resumed, 5) == pytest.approx(course(first, unbroken, 5)), (stop, moment)
+
+
+@pytest.mark.parametrize("saved", ["never", "before the step", "after the step"])
+@pytest.mark.parametrize("make", RESUMED)
+def test_last_epoch_gives_the_unbroken_rates(make, saved):
+    for epoch in range(8):
+        unbroken, second = make(first := sgd()), sgd()
+        course(first, unbroken, epoch)
+        if saved == "before the step":
+            second.load_state_dict(first.state_dict())
+        course(first, unbroken, 1)
+        if saved == "after the step":
+            second.load_state_dict(first.state_dict())
+        resumed = make(second, last_epoch=epoch)
+        assert course(second, resumed, 5) == pytest.approx(course(first, unbroken, 5)), epoch
+
+
+def test_last_epoch_keeps_a_rate_that_was_changed_by_hand():
+    first, second = schedules.StepLR(sgd(), 2, 0.5), sgd()
+    rates(first, 3)
+    first.optimizer.param_groups[0]["lr"] = 0.3
+    second.load_state_dict(first.optimizer.state_dict())
+    assert rates(schedules.StepLR(second, 2, 0.5, last_epoch=2), 2) == [0.3, 0.15]
+
+
+def test_one_cycle_outlasts_the_loading_of_an_optimizer_that_had_no_schedule():
+    scheduler, plain = (schedules.OneCycleLR(sgd(), 4, 10) for _ in range(2))
+    scheduler.optimizer.load_state_dict(sgd().state_dict())
+    assert rates(scheduler, 5)[1:] == rates(plain, 5)[1:]

@@ -60,7 +60,7 @@ def test_parameters_and_state_agree(name, options, wrap):
         assert_close([state[number][key] for key in entries], entries.values())
 
 
-@pytest.mark.parametrize(("name", "options"), OPTIMIZERS[2:])
+@pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
 def test_training_goes_on_from_a_pytorch_state_dict(name, options):
     (_, optimizer), (theirs, oracle) = setup(tr, name, {}), setup(torch, name, options)
     train(torch, theirs, oracle, range(1, 4))

@@ -17,7 +17,15 @@ from treadle._tensor import tracing
 from treadle._tensor.conversion import cast
 from treadle._tensor.modes import RECORDING, changed
 from treadle._tensor.tensor import Tensor
+from treadle.optim import _unused
 from treadle.optim._optimizer import Group, Optimizer, State
+
+
+def _plain(setting: Any) -> Any:
+    """PyTorch lets a setting be a tensor of one element."""
+    if isinstance(setting, tuple | list):
+        return type(setting)(map(_plain, setting))
+    return setting.item() if getattr(setting, "shape", None) in ((), (1,)) else setting
 
 
 def _is_below(value: Any, limit: float) -> bool:
@@ -42,6 +50,18 @@ class Rule(Optimizer):
                 fits, wanted = fed or _is_below(value, math.inf), "a number from 0 up"
             if not fits:
                 raise ArgumentError(f"{type(self).__name__}: {name} must be {wanted}, not {value!r}")
+
+    def _upgraded_group(self, saved: Group, present: Group) -> Group:
+        later = {name: x for name, x in self._later_settings(present).items() if name in self.defaults}
+        group = saved | {name: x for name, x in later.items() if name not in saved}
+        for name in self.defaults.keys() & group.keys():
+            if not (name == "lr" and isinstance(group[name], Tensor)):
+                group[name] = _plain(group[name])
+        return group
+
+    def _later_settings(self, present: Group) -> Group:
+        """The settings that PyTorch added over the years, with the values that stand for their absence."""
+        return dict.fromkeys(["maximize", "nesterov", "amsgrad", "centered"], False)
 
     def _slots(self, group: Group) -> dict[str, float]:
         """The name and first value of each state tensor."""
@@ -123,7 +143,14 @@ class Rule(Optimizer):
         value, gradient = cast(parameter, wide), cast(gradient, wide)
         state = {name: kept[name] if name == "step" else cast(kept[name], wide) for name in names}
         result = self._update(value, -gradient if group["maximize"] else gradient, state, settings)
+        flags = []
+        if unused := _unused.find(parameter):
+            skipped = tr.asarray(unused.flag, device=parameter.device)
+            result = tr.where(skipped, value, result)
+            state = {name: tr.where(skipped, kept[name], x) for name, x in state.items()}
+            flags.append(unused.flag)
+            unused.flag._rebind(tr.zeros_like(unused.flag))
         parameter._rebind(cast(result, parameter.dtype))
         for name, x in state.items():
             kept[name]._rebind(x)
-        return [parameter, *kept.values()]
+        return [parameter, *kept.values(), *flags]

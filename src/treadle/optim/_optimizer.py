@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from treadle._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from treadle._tensor import tracing
 from treadle._tensor.tensor import Tensor
-from treadle.nn._state import checked_value, clear_gradients
+from treadle.nn._state import checked_value, clear_gradients, duplicate
 
 Group = dict[str, Any]
 State = dict[str, Tensor]
@@ -72,6 +72,14 @@ class Optimizer:
         """The state of a parameter before its first step, or None if it cannot be told in advance."""
         return None
 
+    def _upgraded_group(self, saved: Group, present: Group) -> Group:
+        """A saved group, with the settings that PyTorch did not have at the time."""
+        return saved
+
+    def _upgraded_state(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """A parameter's saved state, in our form."""
+        return saved
+
     def _structure(self) -> object:
         frozen = [name for name in self.defaults if name not in self._fed]
         return [
@@ -92,7 +100,7 @@ class Optimizer:
         return {
             "state": {n: _snapshot(self.state[x]) for x, n in number.items() if self.state.get(x)},
             "param_groups": [
-                _snapshot(group) | {"params": [number[x] for x in group["params"]]}
+                _snapshot(group | {"params": [number[x] for x in group["params"]]})
                 for group in self.param_groups
             ],
         }
@@ -107,7 +115,9 @@ class Optimizer:
                 f"load_state_dict: the groups have {sizes[0]} parameters, but need {sizes[1]}"
             )
         groups, states = [], {}
+        saved_states = {str(key): dict(x) for key, x in state_dict["state"].items()}  # JSON's keys are text
         for number, (old, new) in enumerate(zip(self.param_groups, saved, strict=True)):
+            new = self._upgraded_group(_snapshot(new), old)
             if missing := [name for name in self.defaults if name not in new]:
                 raise ArgumentError(
                     f"load_state_dict: group {number} lacks {missing[0]!r}; is it from {type(self).__name__}?"
@@ -115,7 +125,7 @@ class Optimizer:
             groups.append({**new, "params": old["params"]})
             self._check(groups[-1])
             for x, key in zip(old["params"], new["params"], strict=True):
-                if values := state_dict["state"].get(key):
+                if values := self._upgraded_state(saved_states.get(str(key), {})):
                     states[x] = _checked_state(key, values, self._initial_state(x, groups[-1]))
         for old, new in zip(self.param_groups, groups, strict=True):
             old.clear()
@@ -142,7 +152,7 @@ def _comparable(setting: Any) -> Any:
 
 
 def _snapshot(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x.detach().copy() if isinstance(x, Tensor) else x for name, x in values.items()}
+    return {name: duplicate(x) for name, x in values.items()}
 
 
 def _check_form(state_dict: object) -> None:

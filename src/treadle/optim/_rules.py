@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import treadle as tr
 from treadle._errors import ArgumentError
 from treadle._tensor.conversion import cast
@@ -41,6 +43,10 @@ class SGD(Rule):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ArgumentError("SGD: nesterov needs a momentum above 0, and no dampening")
 
+    def _upgraded_state(self, saved: dict[str, Any]) -> dict[str, Any]:
+        # PyTorch counts no steps: its buffer is None until the first.
+        return {"step": 1} | saved if saved.get("momentum_buffer") is not None else {}
+
     def _slots(self, group: Group) -> dict[str, float]:
         if not group["momentum"]:
             return {}
@@ -77,6 +83,11 @@ class Adam(Rule):
         rates = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         flags = {"amsgrad": amsgrad, "maximize": maximize, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, rates | flags)
+
+    def _later_settings(self, present: Group) -> Group:
+        return super()._later_settings(present) | {
+            "decoupled_weight_decay": present["decoupled_weight_decay"]
+        }
 
     def _slots(self, group: Group) -> dict[str, float]:
         return dict.fromkeys(["step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]], 0)
@@ -118,6 +129,9 @@ class AdamW(Adam):
             params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, decoupled_weight_decay=True
         )
 
+    def _upgraded_group(self, saved: Group, present: Group) -> Group:
+        return super()._upgraded_group(saved, present) | {"decoupled_weight_decay": True}
+
 
 class RMSprop(Rule):
     @explained
@@ -136,6 +150,9 @@ class RMSprop(Rule):
     ) -> None:
         rates = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay, "momentum": momentum}
         super().__init__(params, rates | {"centered": centered, "maximize": maximize})
+
+    def _later_settings(self, present: Group) -> Group:
+        return super()._later_settings(present) | {"momentum": 0}
 
     def _slots(self, group: Group) -> dict[str, float]:
         wanted = {
@@ -180,6 +197,9 @@ class Adagrad(Rule):
         super().__init__(
             params, rates | {"initial_accumulator_value": initial_accumulator_value, "maximize": maximize}
         )
+
+    def _later_settings(self, present: Group) -> Group:
+        return super()._later_settings(present) | {"eps": 1e-10, "initial_accumulator_value": 0}
 
     def _slots(self, group: Group) -> dict[str, float]:
         return {"step": 0, "sum": group["initial_accumulator_value"]}

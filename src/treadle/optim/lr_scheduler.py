@@ -13,7 +13,9 @@ from treadle._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from treadle._tensor import tracing
 from treadle._tensor.functions.calls import explained
 from treadle._tensor.tensor import Tensor
+from treadle.nn._state import duplicate
 from treadle.optim._optimizer import Optimizer
+from treadle.optim._resuming import Lineup, lineups, rates_of, set_rates
 
 __all__ = [
     "CosineAnnealingLR",
@@ -36,18 +38,15 @@ class LRScheduler:
     @explained
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
+        self._require(
+            isinstance(last_epoch, numbers.Integral) and last_epoch >= -1,
+            f"last_epoch must be an integer from -1 up, not {last_epoch!r}",
+        )
         for group in optimizer.param_groups:
-            self._require(
-                last_epoch == -1 or "initial_lr" in group,
-                "to resume at last_epoch, first load the optimizer's state dict",
-            )
-            group.setdefault("initial_lr", group["lr"])
+            group.setdefault("initial_lr", duplicate(group["lr"]))
         self.base_lrs: list[float] = [group["initial_lr"] for group in optimizer.param_groups]
-        self.last_epoch = last_epoch
-        if last_epoch == -1:
-            self._advance()
-        else:  # the optimizer's state already holds this step's rates
-            self.last_epoch += 1
+        self.last_epoch = -1 if last_epoch == -1 else last_epoch + 1
+        lineups.setdefault(optimizer, Lineup()).join(self)
 
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -71,20 +70,19 @@ class LRScheduler:
         raise UnsupportedError(f"{type(self).__name__} defines no get_lr method")
 
     def get_last_lr(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
+        return rates_of(self.optimizer)
 
     def step(self) -> None:
         """Move on to the next rates. Call it after `optimizer.step()`, in or out of a jitted function."""
+        lineups.pop(self.optimizer, None)
         tracing.repeat(self._advance)
 
     def _advance(self) -> None:
         self.last_epoch += 1
-        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=False):
-            group["lr"] = rate
+        set_rates(self.optimizer, self.get_lr())
 
     def _restart(self) -> None:
-        for group, rate in zip(self.optimizer.param_groups, self.base_lrs, strict=False):
-            group["lr"] = rate
+        set_rates(self.optimizer, self.base_lrs)
         self.last_epoch = -1
         self._advance()
 
@@ -92,8 +90,12 @@ class LRScheduler:
         return {name: x for name, x in vars(self).items() if name not in self._unsaved}
 
     def state_dict(self) -> dict[str, Any]:
-        """The position and the options. The present rates are in the optimizer's state dict."""
-        return copy.deepcopy(self._saved())
+        """The position, the options, and the present values of the settings that the schedule drives."""
+        groups = [{name: group[name] for name in self._driven()} for group in self.optimizer.param_groups]
+        return copy.deepcopy(self._saved() | {"_groups": groups})
+
+    def _driven(self) -> list[str]:
+        return ["lr"]
 
     def _check_state(self, state_dict: Mapping[str, Any]) -> None:
         self._require(
@@ -106,10 +108,27 @@ class LRScheduler:
                 _is_like(state_dict[name], present),
                 f"{name!r} in the state dict is {state_dict[name]!r}, but should be like {present!r}",
             )
+        groups = state_dict.get("_groups", [])
+        self._require(
+            isinstance(groups, list | tuple)
+            and all(isinstance(x, Mapping) and x.keys() <= {"lr", "momentum", "betas"} for x in groups),
+            "'_groups' in the state dict must be a list with a dict of rates for each group",
+        )
+        for group, settings in zip(self.optimizer.param_groups, groups, strict=False):
+            self._require(
+                all(_is_like(x, group.get(name)) for name, x in settings.items()),
+                f"'_groups' in the state dict holds {settings!r}, which are not rates",
+            )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a saved step, with its rates, whether the optimizer is loaded before or after."""
         self._check_state(state_dict)
         vars(self).update({name: copy.deepcopy(state_dict[name]) for name in self._saved()})
+        if "_groups" in state_dict:
+            for group, settings in zip(self.optimizer.param_groups, state_dict["_groups"], strict=False):
+                group.update(copy.deepcopy(settings))
+        elif lineup := lineups.get(self.optimizer):
+            lineup.start(self)
 
 
 class _Scaling(LRScheduler):
@@ -231,6 +250,8 @@ class LambdaLR(LRScheduler):
 class OneCycleLR(LRScheduler):
     """Rise to `max_lr` and fall far below the start, while the momentum does the opposite."""
 
+    _unsaved = ("optimizer", "_bounds")
+
     @explained
     def __init__(
         self,
@@ -252,6 +273,7 @@ class OneCycleLR(LRScheduler):
         self._attach(optimizer)
         total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
         self._require(total > 0, "give a positive total_steps, or epochs and steps_per_epoch")
+        self._require(last_epoch < total, f"last_epoch={last_epoch} is past total_steps={total}")
         self._require(0 <= pct_start <= 1, f"pct_start must be in [0, 1], not {pct_start}")
         self._require(
             anneal_strategy in _CURVES, f"anneal_strategy {anneal_strategy!r} is not 'cos' or 'linear'"
@@ -268,11 +290,20 @@ class OneCycleLR(LRScheduler):
         self._corners += [(total - 1, "min_lr", "max_momentum")]
         given = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
         options = {name: self._per_group(name, value) for name, value in given.items()}
-        for number, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
-            group.update({name: values[number] for name, values in options.items()})
-            group["initial_lr"] = group["max_lr"] / div_factor
-            group["min_lr"] = group["initial_lr"] / final_div_factor
+        self._bounds: list[dict[str, float]] = []
+        """For a group that lacks them, as after loading an optimizer that had no schedule."""
+        for number, group in enumerate(optimizer.param_groups):
+            bounds = {name: values[number] for name, values in options.items()}
+            bounds["initial_lr"] = bounds["max_lr"] / div_factor
+            bounds["min_lr"] = bounds["initial_lr"] / final_div_factor
+            self._bounds.append(bounds)
+            if last_epoch == -1 or "max_lr" not in group:
+                group.update(bounds)
         super().__init__(optimizer, last_epoch)
+
+    def _driven(self) -> list[str]:
+        momenta = [name for name in ("momentum", "betas") if name in self.optimizer.defaults]
+        return ["lr", *momenta] if self.cycle_momentum else ["lr"]
 
     def get_lr(self) -> list[float]:
         step, corners, curve = self.last_epoch, self._corners, _CURVES[self.anneal_strategy]
@@ -280,6 +311,8 @@ class OneCycleLR(LRScheduler):
         phase = next((n for n in range(1, len(corners)) if step <= corners[n][0]), len(corners) - 1)
         (start, from_rate, from_momentum), (stop, to_rate, to_momentum) = corners[phase - 1 : phase + 1]
         progress = (step - start) / (stop - start) if stop != start else 1
+        for group, bounds in zip(self.optimizer.param_groups, self._bounds, strict=False):
+            group.update(bounds | group if "max_lr" in group else bounds)
         groups = [group for group in self.optimizer.param_groups if "max_lr" in group]
         for group in groups if self.cycle_momentum else ():
             momentum = curve(group[from_momentum], group[to_momentum], progress)
@@ -296,7 +329,11 @@ class SequentialLR(LRScheduler):
 
     @explained
     def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
     ) -> None:
         self._attach(optimizer)
         self._require(
@@ -308,11 +345,21 @@ class SequentialLR(LRScheduler):
         )
         self._require(sorted(milestones) == list(milestones), f"milestones must rise, but are {milestones}")
         self._schedulers, self._milestones = list(schedulers), list(milestones)
-        super().__init__(optimizer)
+        lineups.get(optimizer, Lineup()).dismiss(self._schedulers)
+        super().__init__(optimizer, last_epoch)
+
+    def _current(self) -> LRScheduler:
+        return self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
+
+    def _driven(self) -> list[str]:
+        return list(dict.fromkeys(name for x in self._schedulers for name in x._driven()))
+
+    def get_lr(self) -> list[float]:
+        return self._current().get_lr()
 
     def _advance(self) -> None:
         self.last_epoch += 1
-        current = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
+        current = self._current()
         if self.last_epoch in (0, *self._milestones):
             current._restart()
         else:
@@ -326,13 +373,16 @@ class SequentialLR(LRScheduler):
         states, count = state_dict.get("_schedulers"), len(self._schedulers)
         if not isinstance(states, list | tuple) or len(states) != count:
             raise ArgumentError(f"SequentialLR: the state dict must hold a list of {count} schedules")
+        spare = copy.copy(self.optimizer)
+        spare.param_groups = list(map(dict, spare.param_groups))
         for scheduler, state in zip(self._schedulers, states, strict=True):
-            copy.deepcopy(scheduler, {id(self.optimizer): self.optimizer}).load_state_dict(state)  # a trial
+            copy.deepcopy(scheduler, {id(self.optimizer): spare}).load_state_dict(state)  # a trial
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+        self._check_state(state_dict)
         for scheduler, state in zip(self._schedulers, state_dict["_schedulers"], strict=True):
             scheduler.load_state_dict(state)
+        super().load_state_dict(state_dict)
 
 
 def _is_like(saved: object, present: object) -> bool:
