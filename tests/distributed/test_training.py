@@ -325,3 +325,63 @@ def test_one_step_may_average_on_the_gpu_and_on_the_host():
     for call in step, *[tr.jit(step)] * 3, step:
         means = [(x.device, x.item()) for x in call(gpu, cpu)]
         assert means == [("cpu", 1.5), ("cuda", 1.5)] * 2
+
+
+@on_ranks(2)
+def test_fit_matches_one_process_on_losses_that_are_no_mean_over_rows():
+    x, y = dataset(17)
+    y[:6] = -100  # all of rank 0's first share, and half of rank 1's
+
+    def fit(loader, loss):
+        tr.random.seed(0)
+        model = network()
+        history = training.fit(
+            model, optim.SGD(model.parameters(), 0.1), loss, loader((x, y), 8), progress=False
+        )
+        return [*model.parameters(), history["loss"]]
+
+    weighted = nn.CrossEntropyLoss(tr.asarray([1.0, 5.0, 0.2]), label_smoothing=0.1)
+    for loss in cross_entropy, weighted, nn.CrossEntropyLoss(reduction="sum"):
+        assert_close(fit(ShardedLoader, loss), fit(DataLoader, loss))
+
+
+@on_ranks(2)
+def test_every_rank_takes_back_a_step_that_spoils_one():
+    model, (x, y) = network(), dataset(8)
+    model.register_buffer("peak", tr.zeros(()))
+    model.register_forward_pre_hook(lambda model, inputs: model.peak.fill((inputs[0] ** 2).max()))
+    x[7, 0] = 1e30  # in the share of rank 1
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    Replica(model)
+    before = [x.tolist() for x in model.state_dict().values()]
+    with pytest.raises(RuntimeError, match="'peak' would not be finite at step 1"):
+        training.fit(model, optimizer, cross_entropy, ShardedLoader((x, y), 8))
+    assert [x.tolist() for x in model.state_dict().values()] == before
+
+    wrapped = ((x * 2, y) for x, y in ShardedLoader(dataset(8), 8))
+    with pytest.raises(ValueError, match="pass the ShardedLoader itself"):
+        training.fit(model, optimizer, cross_entropy, wrapped)
+
+
+@on_ranks(2)
+def test_a_parameter_that_no_rank_uses_is_left_alone():
+    rank = distributed.rank()
+    model = nn.ParameterList([nn.Parameter(tr.ones(3)) for _ in range(3)])
+    alone, replica = copy.deepcopy(model), Replica(model)
+    optimizer, oracle = (optim.AdamW(x.parameters(), 0.1, weight_decay=0.5) for x in (model, alone))
+
+    def step(used):
+        optimizer.zero_grad()
+        for _ in range(2):
+            (model[used] ** 2).sum().backward()
+            replica.average_gradients(1)
+        optimizer.step()
+
+    step = tr.jit(step) if rank else step
+    for used in (0, 1), (0, 0), (1, 0), (0, 0):
+        step(used[rank])
+        oracle.zero_grad()
+        sum((alone[n] ** 2).sum() for n in used).backward()
+        oracle.step()
+    assert_close(model.parameters(), alone.parameters())
+    assert model[2].tolist() == [1, 1, 1]

@@ -97,3 +97,61 @@ def test_a_history_plots_each_measure(tmp_path):
     figure = history.plot(tmp_path / "plot.png")
     assert [(axes.get_title(), len(axes.lines)) for axes in figure.axes] == [("loss", 2), ("error", 1)]
     assert (tmp_path / "plot.png").read_bytes()[:4] == history._repr_png_()[:4] == b"\x89PNG"
+
+
+class Peak(nn.Module):
+    """Its buffer can overflow while its result stays finite."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("peak", tr.zeros(()))
+        self.register_buffer("mask", tr.asarray([0, -np.inf, np.nan]))
+
+    def forward(self, x):
+        self.peak[...] = (x * x).max().detach()
+        self.mask[0] = 1
+        return tr.tanh(x)
+
+
+def scaled_by_target(output, target):
+    return (output * target).mean()
+
+
+@pytest.mark.parametrize(
+    ("kind", "lr", "bad", "culprit"),
+    [
+        (optim.SGD, 1e15, (X, Y * 1e30), "'1.weight'"),
+        (optim.Adam, 0.1, (X, Y * 1e30), "the optimizer's 'exp_avg_sq' for '1.weight'"),
+        (optim.Adam, 0.1, (X * 1e30, Y), "'0.peak'"),
+    ],
+)
+@pytest.mark.parametrize("good_steps", [0, 2])
+def test_an_update_that_is_not_finite_is_neither_applied_nor_saved(
+    kind, lr, bad, culprit, good_steps, tmp_path
+):
+    model, path = nn.Sequential(Peak(), nn.Linear(2, 1)), tmp_path / "run"
+    optimizer = kind(model.parameters(), lr=lr)
+
+    def state():
+        tensors = [*model.state_dict().values(), *(x for s in optimizer.state.values() for x in s.values())]
+        return [x.numpy().tobytes() for x in tensors], path.exists() and path.read_bytes()
+
+    fit(model, optimizer, scaled_by_target, [(X, Y * 1e-15)], epochs=good_steps, checkpoint=path)
+    before = state()
+    with pytest.raises(tr.TreadleError, match=f"{culprit} would not be finite at step {good_steps + 1}"):
+        fit(model, optimizer, scaled_by_target, [bad], epochs=3, checkpoint=path)
+    assert state() == before
+
+
+def test_a_users_optimizer_may_count_in_python():
+    class Counting(optim.Optimizer):
+        count = 0
+
+        @tr.no_grad()
+        def step(self):
+            self.count += 1
+            self.param_groups[0]["params"][0][...] = self.count
+
+    model = nn.Linear(2, 1)
+    fit(model, Counting([model.bias], {}), nn.MSELoss(), [(X, Y)] * 5)
+    assert model.bias.item() == 5

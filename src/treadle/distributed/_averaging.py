@@ -20,6 +20,8 @@ from treadle.distributed._job import digest, job
 
 BUCKET_BYTES = 1 << 24
 """Large enough to hide a network's latency, and small enough that malloc recycles MPI's scratch memory."""
+USED = "which parameters have a gradient"
+"""The name of flags that travel with the gradients, and that messages do not count."""
 
 _tickets = itertools.count(1)
 
@@ -53,7 +55,8 @@ def average(call: str, tensors: Mapping[str, Tensor], weight: Any) -> tuple[dict
         own = weight.astype(next(iter(bucket.values())).dtype)
         flat = tr.concat([*[(x * own).reshape(-1) for x in bucket.values()], own[None]])
         layout = digest(repr([(name, x.shape) for name, x in bucket.items()])).hex()[:6]
-        sums = _summed(f"in {call} with {flat.size - 1} {flat.dtype} values (layout {layout})", flat)
+        count = sum(x.size for name, x in bucket.items() if name != USED)
+        sums = _summed(f"in {call} with {count} {flat.dtype} values (layout {layout})", flat)
         total, start = sums[-1], 0
         divisor = tr.where(total > 0, total, 1)
         for name, x in bucket.items():

@@ -14,9 +14,10 @@ from treadle._errors import ArgumentError, ArgumentTypeError, GradientError, Tra
 from treadle._graph.dtypes import is_float
 from treadle._tensor import tracing
 from treadle._tensor.tensor import Tensor
-from treadle.distributed._averaging import average
+from treadle.distributed._averaging import USED, average
 from treadle.distributed._job import job
 from treadle.nn import Module
+from treadle.optim import _unused
 
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
@@ -34,6 +35,7 @@ class Replica:
         if tracing.is_tracing():
             raise TraceError("Replica: make it once, outside the jitted function")
         self._model = model
+        self._unused = {x: _unused.watch(x) for x in model.parameters()}
         require_alike("Replica", "models", list(_outline(model)))
         tensors = [*model.parameters(), *model.buffers()] if job().size > 1 else []
         with tr.no_grad():
@@ -48,7 +50,8 @@ class Replica:
         """Give every rank the gradients of the whole batch. Call it after `backward`, and before clipping.
 
         `weight` is what this rank's loss was a mean over: as a rule, `len(inputs)`. A missing gradient counts
-        as zero. The running statistics of norm layers are averaged too.
+        as zero, but the optimizer skips a parameter for which no rank has one. The running statistics of norm
+        layers are averaged too.
         """
         trained = {name: x for name, x in self._model.named_parameters() if x.requires_grad}
         if not trained:
@@ -56,14 +59,25 @@ class Replica:
         statistics = dict(_statistics(self._model)) if job().size > 1 else {}
         local = {name: tr.zeros_like(x) if x.grad is None else x.grad for name, x in trained.items()}
         local |= {name: x if is_float(x.dtype) else x.astype(tr.float64) for name, x in statistics.items()}
+        self._unused |= {x: _unused.watch(x) for x in trained.values()}
+        flags = [self._unused[x].flag for x in trained.values()]
+        local[USED] = tr.stack(list(map(_is_used, trained.values(), flags))).astype(tr.float32)
         means, total = average("average_gradients", local, weight)
-        for name, x in trained.items():
+        for number, (name, x) in enumerate(trained.items()):
             x.grad = means[name]
+            flags[number][...] = tr.asarray(means[USED][number] == 0, device=flags[number].device)
         with tr.no_grad():
             for name, buffer in statistics.items():
                 value = means[name] if is_float(buffer.dtype) else tr.round(means[name])
                 buffer[...] = tr.where(total > 0, value.astype(buffer.dtype), buffer)
-        tr.eval(list(statistics.values()))
+        tr.eval([*statistics.values(), *flags])
+
+
+def _is_used(parameter: Tensor, unused: Tensor) -> Tensor:
+    """The zeros that an earlier average left for an unused parameter are still no gradient."""
+    if parameter.grad is None:
+        return tr.asarray(False, device=parameter.device)
+    return ~tr.asarray(unused, device=parameter.device) | (parameter.grad != 0).any()
 
 
 def _statistics(model: Module) -> Iterator[tuple[str, Tensor]]:

@@ -11,10 +11,11 @@ from treadle.data import DataLoader
 from treadle.distributed._averaging import average
 from treadle.distributed._checkpoint import load_checkpoint, save_checkpoint
 from treadle.distributed._job import job
+from treadle.distributed._losses import for_share
 from treadle.distributed._replica import Replica, require_alike
 from treadle.nn import Module
 from treadle.optim import Optimizer
-from treadle.training._team import Measured, Team, Values, team_for
+from treadle.training._team import FITTING, Measure, Measured, Team, Values, team_for
 
 
 class ShardedLoader(DataLoader):
@@ -30,13 +31,22 @@ class ShardedLoader(DataLoader):
         outline.append(f"batch {self._batch if self._resuming else 0} next")
         require_alike("ShardedLoader", "loaders", outline)
         self._generator.load_state_dict(job().from_first("starting an epoch", self._generator.state_dict))
-        return super().__iter__()
+        return (_checked_taker(share) for share in super().__iter__())
 
     def _span(self, number: int) -> slice:
         batch, rank = super()._span(number), job().rank
         each, extra = divmod(batch.stop - batch.start, job().size)
         start = batch.start + rank * each + min(rank, extra)
         return slice(start, start + each + (rank < extra))
+
+
+def _checked_taker(share: Any) -> Any:
+    if type(FITTING.get()) is Team and job().size > 1:
+        raise ArgumentError(
+            "fit: a ShardedLoader is being read, but data is not one, so each rank would see only its share; "
+            "pass the ShardedLoader itself as data, and transform batches in the model or in a subclass of it"
+        )
+    return share
 
 
 class Ranks(Team):
@@ -57,6 +67,12 @@ class Ranks(Team):
         values = measure() if examples else dict.fromkeys(names, 0)  # many models refuse an empty batch
         wide = {name: tr.asarray(x, tr.float64, self._device) for name, x in values.items()}
         return average("fit", wide, examples)
+
+    def loss_for_share(self, loss: Measure, target: Any, examples: int) -> Measure:
+        return for_share(loss, target, examples) if job().size > 1 else loss
+
+    def first_fault(self, fault: str | None) -> str | None:
+        return next(filter(None, job().gather("checking a step", fault)), None)
 
     def average_gradients(self, examples: int) -> None:
         self._replica.average_gradients(examples)

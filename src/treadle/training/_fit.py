@@ -20,8 +20,8 @@ from treadle.nn import Module
 from treadle.optim import Optimizer
 from treadle.optim.lr_scheduler import LRScheduler
 from treadle.training._history import VALIDATION, History
-from treadle.training._steps import Measure, Steps
-from treadle.training._team import team_for
+from treadle.training._steps import Steps
+from treadle.training._team import FITTING, Measure, team_for
 
 
 @dataclass
@@ -92,6 +92,7 @@ def fit(
     modes = [(module, module.training) for module in model.modules()]
     with ExitStack() as stack:
         stack.callback(_set_modes, modes)
+        stack.callback(FITTING.reset, FITTING.set(team))
         bar = stack.enter_context(_progress_bar(progress and team.leads))
         for epoch in range(len(history.get("loss", ())) + 1, epochs + 1):
             title = f"epoch {epoch}/{epochs}"

@@ -8,12 +8,12 @@ from typing import Any
 
 import treadle as tr
 from treadle._errors import ArgumentTypeError, GradientError
-from treadle._tensor.tensor import Tensor
 from treadle.nn import Module
 from treadle.optim import Optimizer
-from treadle.training._team import Measured, Team, Values
+from treadle.optim._elementwise import Rule
+from treadle.training._finite import Inspector
+from treadle.training._team import Measure, Measured, Team, Values
 
-Measure = Callable[[Any, Any], Tensor]
 Batch = tuple[Any, ...]
 
 
@@ -25,22 +25,25 @@ class Steps:
     ) -> None:
         self._model, self._optimizer, self._team = model, optimizer, team
         self._loss, self._metrics = loss, metrics
-        self._buffers = list(model.buffers())
-        # The update is a plan of its own, so that it can be withheld when the loss is not finite.
-        self._differentiate, self._update = tr.jit(self._gradients), tr.jit(optimizer.step)
+        self._inspector = Inspector(model, optimizer)
+        self._differentiate = tr.jit(self._gradients)
+        # A user's own step may count in Python, or read values.
+        self._update = tr.jit(optimizer.step) if type(optimizer).step is Rule.step else optimizer.step
         self._assess = tr.jit(lambda *batch: self._over_team(self._measure, batch))
 
     def train(self, number: int, batch: Any) -> Measured:
-        before = [x.detach().copy() for x in self._buffers]
-        values, examples = self._differentiate(*_checked(batch))
-        if not math.isfinite(loss := float(values["loss"])):
-            for buffer, value in zip(self._buffers, before, strict=True):
-                buffer._rebind(value)
-            raise GradientError(
-                f"fit: the loss is {loss} at step {number}, so that step was not taken; "
-                "lower the learning rate, or look for values in the data that are not finite"
-            )
-        self._update()
+        """Take a whole step, or raise and leave everything as it was."""
+        before = self._inspector.remember()
+        try:
+            values, examples = self._differentiate(*_checked(batch))
+            if not math.isfinite(loss := float(values["loss"])):
+                raise _refusal(f"the loss is {loss}", number)
+            self._update()
+            if name := self._team.first_fault(self._inspector.spoiled(before)):
+                raise _refusal(f"{name} would not be finite", number)
+        except BaseException:
+            before.restore()
+            raise
         return values, examples
 
     @tr.no_grad()
@@ -53,11 +56,12 @@ class Steps:
         self._team.average_gradients(_examples(batch))
         return measured
 
-    def _over_team(self, measure: Callable[[Batch], Values], batch: Batch) -> Measured:
-        return self._team.mean(lambda: measure(batch), ["loss", *self._metrics], _examples(batch))
+    def _over_team(self, measure: Callable[[Measure, Batch], Values], batch: Batch) -> Measured:
+        loss = self._team.loss_for_share(self._loss, batch[-1], _examples(batch))
+        return self._team.mean(lambda: measure(loss, batch), ["loss", *self._metrics], _examples(batch))
 
-    def _backward(self, batch: Batch) -> Values:
-        values = self._measure(batch)
+    def _backward(self, loss: Measure, batch: Batch) -> Values:
+        values = self._measure(loss, batch)
         values["loss"].backward()
         if all(x.grad is None for group in self._optimizer.param_groups for x in group["params"]):
             raise GradientError(
@@ -65,12 +69,19 @@ class Steps:
             )
         return values
 
-    def _measure(self, batch: Batch) -> Values:
+    def _measure(self, loss: Measure, batch: Batch) -> Values:
         output, target = self._model(*batch[:-1]), batch[-1]
-        return {"loss": self._loss(output, target).mean()} | {
+        return {"loss": loss(output, target).mean()} | {
             name: tr.asarray(metric(output, target), tr.float32).mean().detach()
             for name, metric in self._metrics.items()
         }
+
+
+def _refusal(fault: str, number: int) -> GradientError:
+    return GradientError(
+        f"fit: {fault} at step {number}, so that step was not taken; "
+        "lower the learning rate, or look for values in the data that are not finite"
+    )
 
 
 def _checked(batch: Any) -> Batch:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
 
 from treadle._tensor.tensor import Tensor
 from treadle.nn import Module
 from treadle.optim import Optimizer
 from treadle.training._checkpoint import load_checkpoint, save_checkpoint
 
+Measure = Callable[[Any, Any], Tensor]
 Values = dict[str, Tensor]
 Measured = tuple[Values, Tensor | int]
 """Means, and the number of examples that they are over."""
@@ -27,8 +30,20 @@ class Team:
         """The means over the whole batch, of which `measure` covers `examples` rows."""
         return measure(), examples
 
+    def loss_for_share(self, loss: Measure, target: Any, examples: int) -> Measure:
+        """A loss for this process's rows, whose `mean` is `loss` of the whole batch."""
+        return loss
+
+    def first_fault(self, fault: str | None) -> str | None:
+        """What any process found wrong, so that all stop at the same step."""
+        return fault
+
     def average_gradients(self, examples: int) -> None:
         """Turn the gradients of this process's rows into those of the whole batch."""
+
+
+FITTING: ContextVar[Team | None] = ContextVar("fitting", default=None)
+"""The team of the `fit` that is running."""
 
 
 @functools.singledispatch
