@@ -250,14 +250,16 @@ class Scheduler(Emitter):
         spread = spread.transpose([*range(batch), *range(batch + 1, source.ndim), batch, source.ndim])
         count, rest = divmod(columns, width)
         lead = whole(source.shape[:-1])
+        # Tiles read whole vectors, and stray subnormals would slow them.
+        if ragged := rest % operation.lanes:
+            last_vector = range(rest - ragged, rest - ragged + operation.lanes)
+            edge = spread.crop((*lead, range(count, count + 1), last_vector))
+            self.store(edge, Term("apply", node.dtype, (number(0, edge.shape),), operation=Cast(node.dtype)))
         for first, panels, size in (0, count, width), (count, 1, rest):
             if panels * size:
                 span = range(first * width, first * width + panels * size)
                 part = spread.crop((*lead, range(first, first + panels), range(size)))
                 self.store(part, moved(term, lambda x: x.crop((*lead, span)).reshape(part.shape)))  # noqa: B023
-        if rest % operation.lanes:  # tiles read whole vectors, and stray subnormals would slow them
-            edge = spread.crop((*lead, range(count, count + 1), range(rest, rest + -rest % operation.lanes)))
-            self.store(edge, Term("apply", node.dtype, (number(0, edge.shape),), operation=Cast(node.dtype)))
         return load(target)
 
     @_term.register

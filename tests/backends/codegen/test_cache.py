@@ -9,7 +9,7 @@ import pytest
 import treadle as tr
 from tests.faults import children
 from treadle import nn
-from treadle._backends.codegen import cache
+from treadle._backends.codegen import cache, targets
 from treadle._backends.cpu import machine
 
 
@@ -180,16 +180,23 @@ def transformer(size):
     return nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval(), tr.ones((2, size, 32))
 
 
-@pytest.mark.parametrize("make", [convolutional, transformer])
-def test_another_batch_size_or_sequence_length_compiles_nothing(make, tmp_path):
+def compiled_for_other_sizes(model_name, target_name, empty_folder):
     def run(size):
-        model, x = make(size)
+        model, x = globals()[model_name](size)
         tr.eval(x, list(model.parameters()))
         before = tr.stats()
         with tr.no_grad():
             tr.jit(model)(x)
         return tr.stats().kernels_compiled - before.kernels_compiled
 
-    run(20)
-    with tr.settings(cache_dir=tmp_path):  # so that only this process's kernels can be found
-        assert [run(21), run(27)] == [0, 0]
+    targets.FORCED.set(targets.TARGETS[target_name])
+    run(22)  # a whole number of vectors on no target, so it brings the kernel that pads the last one
+    with tr.settings(cache_dir=empty_folder):  # so that only this process's kernels can be found
+        return {size: count for size in (5, 20, 21, 23, 27, 31, 36, 52) if (count := run(size))}
+
+
+@pytest.mark.parametrize("make", [convolutional, transformer])
+def test_another_batch_size_or_sequence_length_compiles_nothing(make, tmp_path):
+    """Each target has a new process, in which no other test has compiled what it lacks."""
+    for name in targets.TARGETS:
+        assert children.call(compiled_for_other_sizes, make.__name__, name, str(tmp_path)) == {}, name

@@ -7,12 +7,13 @@ an image. `b` and `sums` are a whole number of vectors wide. Each sum is made in
 tile it falls in. Meanwhile the routine prefetches from `ahead`, in steps of `pace` bytes.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle._backends.codegen.builder import Builder, Variable
-from treadle._backends.codegen.frame import ceiling, round_up
+from treadle._backends.codegen.frame import ceiling
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, multiply_add, select
@@ -39,14 +40,22 @@ class Product(NamedTuple):
 
 def routines(target: Target, dtype: DType, width: int, columns: int) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
+    every = _routines(target, dtype)
+    return [next(x for most, x in every.items() if n <= most) for n in (width, (columns - 1) % width + 1)]
+
+
+@functools.cache
+def _routines(target: Target, dtype: DType) -> dict[int, int]:
+    """By their columns. Sizes choose among them, so all are compiled at once.
+
+    The last vector may be a half, which takes half the time on processors that split a whole one.
+    """
     lanes = target.vector_bytes // dtype.itemsize
-    return [code(emit, target, dtype, _vectors(n, lanes)) for n in (width, (columns - 1) % width + 1)]
-
-
-def _vectors(columns: int, lanes: int) -> tuple[int, ...]:
-    """The lanes of each. Half a vector takes half the time on processors that split a whole one."""
-    count, rest = divmod(round_up(columns, max(lanes // 2, 2)), lanes)
-    return (lanes,) * count + (rest,) * (rest > 0)
+    step = max(lanes // 2, 2)
+    return {
+        columns: code(emit, target, dtype, tuple(min(columns - n, lanes) for n in range(0, columns, lanes)))
+        for columns in range(step, len(target.tile_rows) * lanes + 1, step)
+    }
 
 
 def height(target: Target, dtype: DType, columns: int) -> int:
@@ -101,7 +110,7 @@ def _sums(
         for start, totals in zip(starts, sums, strict=True):
             left = start[offset].spread(vectors[0])
             for total, vector in zip(totals, right, strict=True):
-                total.value = multiply_add(left.shuffle(list(range(vector.lanes))), vector, total.value)
+                total.value = multiply_add(_resized(left, vector.lanes), vector, total.value)
         for _ in range(_prefetches(len(vectors) * builder.target.vector_bytes)):
             ahead.value.prefetch()
             ahead.value += product.pace
@@ -112,14 +121,18 @@ def _sums(
 def _store(product: Product, first: Value, sums: list[list[Value]]) -> None:
     builder = first.builder
     lanes = builder.target.vector_bytes // product.a.dtype.itemsize
+    starts = [product.sums + (first + row) * product.sums_stride for row in range(len(sums))]
     places = [
-        (product.sums + ((first + row) * product.sums_stride + vector * lanes), Variable(total))
-        for row, totals in enumerate(sums)
+        (start + vector * lanes, Variable(total))
+        for start, totals in zip(starts, sums, strict=True)
         for vector, total in enumerate(totals)
     ]
     with builder.when(product.adds.differs(0)):
         for place, total in places:
             total.value += place.load(total.value.lanes)
     for place, total in places:  # zeros fill up a half vector, as stray subnormals would slow an epilogue
-        value = total.value
-        place.store(value.shuffle(list(range(lanes)), value.like(0)))
+        place.store(_resized(total.value, lanes))
+
+
+def _resized(x: Value, lanes: int) -> Value:
+    return x if x.lanes == lanes else x.shuffle(list(range(lanes)), x.like(0))
