@@ -32,6 +32,13 @@ def transposition(rows, columns):
     test_products.check(lambda a, b: a.T + b.T, (rows, columns), (rows, columns))
 
 
+def repaired_convolution():
+    arrays = [np.full(shape, np.nan, np.float32) for shape in ((3, 19, 29, 30), (70, 19, 3, 3))]
+    gradients = tr.grad(lambda *both: (functional.conv2d(*both, padding=1) ** 2).sum(), (0, 1))
+    assert {"winograd", "taps"} <= {x.kind for x in tr.explain(gradients, *arrays).steps}
+    assert all(np.isnan(x).all() for x in Staged(gradients, "cpu")(*arrays))
+
+
 def bad_index(index):
     x, indices = tr.asarray(np.ones((50, 19), np.float32)), tr.asarray(np.full(37, index))
     for action in lambda: x[indices], lambda: x.T[indices], lambda: tr.scatter_add(x, indices, x[:37]):
@@ -44,6 +51,7 @@ def cases():
     for test in test_products.test_matmul, test_products.test_convolution_and_its_gradients:
         yield from ((test, None, *row) for row in test.pytestmark[0].args[1])
     yield from [(attention, 197, 20), (transposition, 131, 77), (bad_index, 50), (bad_index, -51)]
+    yield (repaired_convolution,)
 
 
 def run_guarded(name):

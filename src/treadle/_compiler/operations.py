@@ -89,14 +89,15 @@ class Slide(Operation):
 class Winograd(Operation):
     """A 3x3 convolution in tiles of `tile` x `tile` outputs.
 
-    The weights are transformed and packed: `[panels, (tile + 2)**2 * channels, width]`.
+    The weights come packed twice: transformed, as `[panels, (tile + 2)**2 * channels, width]`, and plain, as
+    `[1, channels, panels, 9, width]`, for the tiles that must be computed directly.
     """
 
     tile: int
     window: Window
     columns: int
 
-    def infer(self, x: Node, packed: Node) -> Signature:
+    def infer(self, x: Node, transformed: Node, plain: Node) -> Signature:
         return (x.shape[0], *self.window.places("conv", x.shape[:3]), self.columns), x.dtype
 
 
@@ -110,3 +111,17 @@ class TransformTiles(Operation):
     def infer(self, x: Node) -> Signature:
         tiles = math.prod(-(-places // self.tile) for places in self.window.places("conv", x.shape[:3]))
         return ((self.tile + 2) ** 2, x.shape[0] * tiles, x.shape[3]), x.dtype
+
+
+@dataclass(frozen=True, slots=True)
+class TransformTaps(Operation):
+    """A weight gradient `[channels, 9, outputs]`, from Winograd's sums `[points, channels, outputs]`.
+
+    Where those are of no use, it is computed directly from the image and the cotangent.
+    """
+
+    tile: int
+    window: Window
+
+    def infer(self, sums: Node, x: Node, cotangent: Node) -> Signature:
+        return (sums.shape[1], 9, sums.shape[2]), sums.dtype

@@ -7,7 +7,16 @@ from functools import singledispatchmethod
 from treadle._compiler.emitter import Emitter, allocate
 from treadle._compiler.inlining import must_store
 from treadle._compiler.layouts import around, as_matrices, as_panels, order_for_reshape
-from treadle._compiler.operations import Contiguous, Contract, Merge, Pack, Slide, TransformTiles, Winograd
+from treadle._compiler.operations import (
+    Contiguous,
+    Contract,
+    Merge,
+    Pack,
+    Slide,
+    TransformTaps,
+    TransformTiles,
+    Winograd,
+)
 from treadle._compiler.terms import (
     Term,
     address,
@@ -291,6 +300,11 @@ class Scheduler(Emitter):
         # An odd number of tiles in a plane keeps the points from falling in the same cache sets.
         target = allocate(node.dtype, (points, tiles | 1, channels)).crop(whole(node.shape))
         return load(self.core("tiles", operation, [self._memory(node.inputs[0])], target))
+
+    @_term.register
+    def _(self, operation: TransformTaps, node: Node) -> Term:
+        operands = [self._memory(x) for x in node.inputs]
+        return load(self.core("taps", operation, operands, allocate(node.dtype, node.shape)))
 
     @_term.register(Slide)
     @_term.register(Winograd)

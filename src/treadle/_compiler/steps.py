@@ -20,6 +20,7 @@ Kind = Literal[
     "gemm",
     "winograd",
     "tiles",
+    "taps",
     "chain",
     "window",
     "scatter",

@@ -8,7 +8,14 @@ import math
 
 import numpy as np
 
-from treadle._compiler.operations import Machine, TransformTiles, Winograd
+from treadle._compiler.operations import (
+    Contiguous,
+    Contract,
+    Machine,
+    TransformTaps,
+    TransformTiles,
+    Winograd,
+)
 from treadle._compiler.products import contract, pack
 from treadle._graph.convolution import Conv
 from treadle._graph.dtypes import float32
@@ -55,8 +62,9 @@ def convolve(conv: Conv, tile: int, image: Node, weight: Node, machine: Machine)
     outputs, channels = weight.shape[:2]
     transform = np.kron(FILTER_TRANSFORMS[tile], FILTER_TRANSFORMS[tile])
     taps = reshape(transpose(weight, (1, 2, 3, 0)), (1, channels, 3, 3, outputs))
-    transformed = contract(constant(transform.reshape(-1, 1, 3, 3), float32), taps, 2, machine)
-    return Winograd(tile, conv.window, outputs)(image, pack(transformed, 2, None, machine))
+    plain = pack(taps, 2, len(transform) if taps.traced else None, machine)
+    transformed = Contract(2, outputs)(constant(transform.reshape(-1, 1, 3, 3), float32), plain)
+    return Winograd(tile, conv.window, outputs)(image, pack(transformed, 2, None, machine), plain)
 
 
 def weight_gradient(conv: Conv, tile: int, image: Node, cotangent: Node, machine: Machine) -> Node:
@@ -67,6 +75,5 @@ def weight_gradient(conv: Conv, tile: int, image: Node, cotangent: Node, machine
     sums = contract(
         transpose(inputs, (0, 2, 1)), reshape(cotangents, (points, 1, tiles, outputs)), 1, machine
     )
-    transform = constant(np.kron(FILTER_TRANSFORMS[tile], FILTER_TRANSFORMS[tile]).T, float32)
-    taps = contract(transform, reshape(sums, (1, points, sums.size // points)), 1, machine)
-    return transpose(reshape(taps, (3, 3, image.shape[3], outputs)), (3, 2, 0, 1))
+    taps = TransformTaps(tile, conv.window)(Contiguous()(sums), image, cotangent)
+    return transpose(reshape(taps, (image.shape[3], 3, 3, outputs)), (3, 0, 1, 2))

@@ -2,7 +2,18 @@
 
 from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.targets import Target
-from treadle._backends.cpu.kernels import chain, gemm, map, reduce, scan, scatter, tiling, window, winograd
+from treadle._backends.cpu.kernels import (
+    chain,
+    gemm,
+    map,
+    reduce,
+    scan,
+    scatter,
+    taps,
+    tiling,
+    window,
+    winograd,
+)
 from treadle._backends.cpu.launch import Launch
 from treadle._compiler.steps import Kind, Step
 
@@ -13,6 +24,7 @@ _TEMPLATES: dict[Kind, chain.Prepare] = {
     "gemm": gemm.prepare,
     "winograd": winograd.prepare,
     "tiles": tiling.prepare,
+    "taps": taps.prepare,
     "window": window.prepare,
     "scatter": scatter.prepare,
     "scan": scan.prepare,

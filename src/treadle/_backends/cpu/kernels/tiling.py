@@ -1,5 +1,6 @@
 """Winograd's tiles: finding them in an image, and transforming them. Vectors run along the channels."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from treadle._graph.dtypes import float32, int64
 from treadle._graph.windows import Window
 
 Transform = Callable[[list[Value]], list[Value]]
+Watch = Callable[[int, Value], None]
+"""Is shown each point of a square, by its number, as it is loaded."""
 
 
 def of_input(d: list[Value]) -> list[Value]:
@@ -54,17 +57,34 @@ def of_cotangent(y: list[Value]) -> list[Value]:
 
 
 def transform_square(
-    transform: Transform, square: list[Pointer], place: Pointer, stride: Value, mask: Value | None = None
-) -> None:
+    transform: Transform,
+    square: list[Pointer],
+    place: Pointer,
+    stride: Value,
+    mask: Value | None = None,
+    watch: Watch | None = None,
+) -> list[Value]:
     """Transform the columns and then the rows of a square, whose points are in row-major order."""
     side, lanes = round(len(square) ** 0.5), place.builder.target.vector_bytes // 4
-    columns = [
-        transform([point.load(lanes, mask) for point in square[column::side]]) for column in range(side)
-    ]
+
+    def load(point: int) -> Value:
+        value = square[point].load(lanes, mask)
+        if watch:
+            watch(point, value)
+        return value
+
+    columns = [transform([load(row * side + column) for row in range(side)]) for column in range(side)]
+    results = []
     for row in zip(*columns, strict=True):
         for value in transform(list(row)):
             place.store(value, mask)
             place += stride
+            results.append(value)
+    return results
+
+
+def spaced(first: Pointer, stride: Value, count: int) -> list[Pointer]:
+    return list(itertools.accumulate([stride] * (count - 1), Pointer.__add__, initial=first))
 
 
 class Geometry(NamedTuple):
@@ -102,20 +122,41 @@ class Tiles:
         image, down = divide(rest, self.geometry.tiles_down)
         return image, down * self.size, across * self.size
 
-    def transform(self, transform: Transform, side: int, tile: Value, place: Pointer, stride: Value) -> None:
+    def pixels(self, side: int, tile: Value) -> Pointer:
+        """A table of their addresses, in row-major order."""
         builder, geometry = self.builder, self.geometry
         image, top, left = self.corner(tile)
         pixels = builder.local(side**2, int64)
+        top, left = top - geometry.top, left - geometry.left
+        first = self.image + (
+            image * geometry.image_stride + top * geometry.y_stride + left * geometry.x_stride
+        )
         for i in builder.loop(0, side):
-            y = top - geometry.top + i
-            line = self.image + (image * geometry.image_stride + y * geometry.y_stride)
-            for j in range(side):
-                x = left - geometry.left + j
-                inside = within(y, geometry.height) & within(x, geometry.width)
-                pixels.set_pointer(i * side + j, self.zeros.unless(inside, line + x * geometry.x_stride))
-        for channel, mask in builder.vectors(0, geometry.channels, self.lanes):
+            for j, pixel in enumerate(spaced(first + i * geometry.y_stride, geometry.x_stride, side)):
+                pixels.set_pointer(i * side + j, pixel)
+        for start, size, (between, along) in (
+            (top, geometry.height, (side, 1)),
+            (left, geometry.width, (1, side)),
+        ):
+            with builder.when((start < 0) | (start + side > size)):
+                for line in builder.loop(0, side):
+                    with builder.when(~within(start + line, size)):
+                        for n in range(side):
+                            pixels.set_pointer(line * between + n * along, self.zeros)
+        return pixels
+
+    def transform(
+        self,
+        transform: Transform,
+        side: int,
+        pixels: Pointer,
+        place: Pointer,
+        stride: Value,
+        watch: Watch | None = None,
+    ) -> None:
+        for channel, mask in self.builder.vectors(0, self.geometry.channels, self.lanes):
             square = [pixels.pointer_at(point, float32) + channel for point in range(side**2)]
-            transform_square(transform, square, place + channel, stride, mask)
+            transform_square(transform, square, place + channel, stride, mask, watch)
 
 
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
@@ -137,4 +178,6 @@ def emit(builder: Builder, size: int, side: int) -> None:
     tiles, result, stride = Tiles(frame, size), frame.address(float32), frame.word()
     for tile in frame.items():
         place = result + tile * tiles.geometry.channels
-        tiles.transform(of_cotangent if side == size else of_input, side, tile, place, stride)
+        tiles.transform(
+            of_cotangent if side == size else of_input, side, tiles.pixels(side, tile), place, stride
+        )
