@@ -41,6 +41,10 @@ class GradientError(TreadleError, RuntimeError):
     """A gradient was asked for where none can be had, or a write would corrupt one."""
 
 
+class ReadOnlyError(TreadleError, ValueError, TypeError):
+    """A write could not reach the tensor that it was meant for."""
+
+
 class TraceError(TreadleError, RuntimeError):
     """A traced function did something that a plan cannot repeat."""
 

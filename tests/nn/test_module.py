@@ -232,3 +232,26 @@ def test_names_that_collide_are_refused_rather_than_lost():
     model.add_module("a.b", nn.Linear(1, 1))
     with pytest.raises(tr.TreadleError, match=r"both 'a\.b\.weight'"):
         model.state_dict()
+
+
+def test_an_entry_of_a_state_dict_is_a_snapshot_that_refuses_writes():
+    model = nn.Linear(2, 2)
+    state = model.state_dict()
+    before = state["weight"].tolist()
+    with pytest.raises(ValueError, match=r"load_state_dict.*keep_vars=True"):
+        state["weight"][0] *= 2
+    nn.init.zeros_(model.weight)
+    assert state["weight"].tolist() == before
+    state["weight"] = state["weight"] * 0 + 3
+    model.load_state_dict(state)
+    assert model.weight.tolist() == [[3, 3], [3, 3]]
+
+
+def test_a_buffer_that_is_a_view_can_be_loaded_and_cast():
+    model, base = nn.Module(), tr.zeros(4)
+    model.register_buffer("wide", tr.broadcast_to(tr.arange(2.0), (2, 2)))
+    model.register_buffer("part", base[:2])
+    model.load_state_dict({"wide": tr.eye(2), "part": tr.ones(2)})
+    model.double()
+    assert (model.wide.tolist(), base.tolist()) == ([[1, 0], [0, 1]], [1, 1, 0, 0])
+    assert (model.part.dtype, base.dtype) == (tr.float64, tr.float32)

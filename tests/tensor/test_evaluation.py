@@ -57,7 +57,7 @@ def test_a_write_reuses_the_buffer_that_nothing_else_sees(key):
         np.asarray,
         np.from_dlpack,
         tr.Tensor.copy,
-        lambda x: x[:3],
+        lambda x: x[:3].copy(),
         lambda x: x.numpy()[1:],
         abs,
     ],
@@ -102,10 +102,12 @@ def test_an_index_out_of_range_raises_and_spoils_nothing(index):
     x, indices = tr.asarray([1.0, 2.0, 3.0]), tr.asarray([0] * 40 + [index])
     with pytest.raises(IndexError, match=f"index {index} is out of range for an axis of size 3"):
         x[indices].numpy()
-    written = x.copy()
-    written[indices] = 0
     with pytest.raises(IndexError):
-        written.numpy()
+        x[indices] = 0
+    with pytest.raises(IndexError):
+        x += x[indices].sum()
+    with pytest.raises(IndexError):
+        x[1:] = x[indices][-2:]
     assert x.tolist() == [1, 2, 3]
 
 

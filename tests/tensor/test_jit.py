@@ -57,7 +57,7 @@ def test_captured_tensors_are_read_and_written_on_each_call():
     @counted
     def advance():
         total[...] += step
-        return total
+        return total.copy()
 
     first, second = advance(), advance()
     step[...] = 10

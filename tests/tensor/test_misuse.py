@@ -18,8 +18,8 @@ MISTAKES = [
     (lambda x: x.normal_(), AttributeError, r"normal_.*nn\.init"),
     (lambda x: tr.cat([x]), AttributeError, r"cat.*tr\.concat"),
     (lambda x: tr.arctan2(x, x), AttributeError, r"arctan2.*tr\.atan2"),
-    (lambda x: x.size(), TypeError, r"size\(\).*x\.shape"),
-    (lambda x: x.size(0), TypeError, r"size\(\).*x\.shape"),
+    (lambda x: x.transpose(0, 1), ValueError, r"nothing would move.*x\.T"),
+    (lambda x: x.sum(True), TypeError, "not True.*keepdims=True"),
     (lambda x: x.sum(dim=1), TypeError, "sum: dim=.*axis="),
     (lambda x: x.mean(1, keepdim=True), TypeError, "mean: keepdim=.*keepdims="),
     (lambda x: tr.stack([x, x], dim=1), TypeError, "stack: dim=.*axis="),
@@ -103,25 +103,6 @@ def test_mistake(mistake, kind, message):
         mistake(x)
     assert isinstance(caught.value, tr.TreadleError)
     assert x.tolist() == [[1] * 3] * 2
-
-
-@pytest.mark.filterwarnings("error")
-def test_right_use_is_not_taken_for_a_mistake_once_python_has_specialised_the_code():
-    def fill(argument, n):
-        argument[n] = argument.size
-        enclosed[n] = abs(enclosed.size)
-
-    local, enclosed, holder = tr.zeros(200), tr.zeros(200), {"x": tr.zeros(200)}
-    for n in range(200):
-        local[n] = holder["x"][n] = n
-        local[n] += 1
-        fill(holder["x"], n)
-        with pytest.raises(TypeError, match="shape"):
-            local.size()
-        with pytest.warns(UserWarning, match="temporary"):
-            local[:][n] = 0
-    assert local.tolist() == list(range(1, 201))
-    assert enclosed.tolist() == holder["x"].tolist() == [200] * 200
 
 
 def test_a_tensor_lists_only_the_attributes_that_it_has():

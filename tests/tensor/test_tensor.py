@@ -203,3 +203,18 @@ def test_a_million_lazy_operations_neither_overflow_the_stack_nor_pile_up():
         x = x + one
     assert nodes() - before < 2000
     assert x.tolist() == [1_000_000] * 2
+
+
+def test_a_list_keeps_its_digits_beside_float64():
+    x = tr.zeros(2, tr.float64)
+    results = [x + [0.1, 0.2], [0.1, 0.2] - x, tr.where(x == 0, [0.1, 0.2], x), tr.maximum(x, (0.1, 0.2))]  # noqa: RUF005
+    assert [y.tolist() for y in results] == [[0.1, 0.2]] * 4
+
+
+@pytest.mark.parametrize("wrap", [tr.jit, lambda function: function])
+def test_a_number_is_not_rounded_to_a_half_type_first(wrap):
+    def scaled(x, large):
+        return x / large, (1 / large**2) * x * large, large - x
+
+    results = wrap(scaled)(tr.asarray([49152.0], tr.float16), 65536.0)
+    assert [(y.item(), y.dtype) for y in results] == [(value, tr.float16) for value in (0.75, 0.75, 16384)]

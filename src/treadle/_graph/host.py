@@ -22,5 +22,9 @@ class HostCall(Operation):
     def costly(self) -> bool:  # type: ignore[override]
         return not self.pointwise
 
+    @property
+    def can_fail(self) -> bool:  # type: ignore[override]
+        return not self.pointwise
+
     def infer(self, *inputs: Node) -> Signature:
         return self.shape, self.dtype

@@ -26,7 +26,7 @@ class CheckIndex(Pointwise):
     extent: int
     wrap: bool = True
     """Whether negative indices count from the end."""
-    exact = True
+    exact = can_fail = True
 
     def infer(self, index: Node) -> Signature:
         if index.dtype not in INTEGERS:

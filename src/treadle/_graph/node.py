@@ -34,6 +34,8 @@ class Operation:
     """Whether NumPy gives the same bits as the kernels."""
     costly: ClassVar[bool] = False
     """Whether a result is worth its memory, so as not to be computed twice."""
+    can_fail: ClassVar[bool] = False
+    """Whether some values of the inputs make it raise."""
 
     @property
     def name(self) -> str:
@@ -69,10 +71,18 @@ class Node:
 
     `backlog` measures the longest chain of pending work under the node; it is TRACED above a placeholder.
     `passed_over` says that an evaluation computed a part of it, and did not keep it.
+    `doubtful` says that its evaluation may fail, and `counted` that pending work is known to hold its buffer.
     """
 
-    __slots__ = ("backlog", "buffer", "dtype", "inputs", "label", "operation", "passed_over", "shape")
+    # fmt: off
+    __slots__ = (
+        "__weakref__", "backlog", "buffer", "counted", "doubtful", "dtype", "inputs", "label", "operation",
+        "passed_over", "shape",
+    )
+    # fmt: on
     __array_ufunc__ = None
+    backlog: float
+    doubtful: bool
 
     def __init__(
         self,
@@ -88,11 +98,17 @@ class Node:
         self.dtype = dtype
         self.buffer = buffer
         self.label = LABEL.get()
-        self.passed_over = False
-        self.backlog = backlog_over(inputs) if inputs else 0
+        self.passed_over = self.counted = False
+        backlog: float = 0
+        doubtful = operation.can_fail
+        for source in inputs:
+            if source.backlog >= backlog:
+                backlog = source.backlog + 1
+            doubtful = doubtful or source.doubtful
+        self.backlog, self.doubtful = backlog, doubtful
 
     def settle(self, buffer: Buffer) -> None:
-        self.buffer, self.operation, self.inputs, self.backlog = buffer, STORED, (), 0
+        self.buffer, self.operation, self.inputs, self.backlog, self.doubtful = buffer, STORED, (), 0, False
 
     @property
     def traced(self) -> bool:
@@ -162,10 +178,6 @@ class Node:
 
     def __or__(self, other: Node) -> Node:
         return elementwise.BITWISE_OR(self, other)
-
-
-def backlog_over(inputs: Sequence[Node]) -> float:
-    return 1 + max([source.backlog for source in inputs])
 
 
 @contextmanager

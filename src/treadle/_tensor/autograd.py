@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import _GeneratorContextManager
+from contextvars import Token
 from typing import Any, TypeVar, overload
 
 from treadle._errors import ArgumentError, DTypeError, GradientError, ShapeError
@@ -14,19 +14,33 @@ from treadle._graph.walk import topological
 from treadle._tensor import conversion, tape, trees
 from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import INSIDE_GRAD, RECORDING, TRACE, changed
+from treadle._tensor.scopes import within
 from treadle._tensor.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @overload
-def no_grad() -> _GeneratorContextManager[None]: ...
+def no_grad() -> _NoGrad: ...
 @overload
 def no_grad(function: Function) -> Function: ...
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
-    """Keep calls off the tape, within a `with` block or a decorated function."""
-    scope = changed(RECORDING, False)
-    return scope if function is None else scope(function)
+    """Keep calls off the tape, within a `with` block or a decorated function, generator or coroutine."""
+    return _NoGrad() if function is None else _NoGrad()(function)
+
+
+class _NoGrad:
+    def __init__(self) -> None:
+        self._tokens: list[Token[bool]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(RECORDING.set(False))
+
+    def __exit__(self, *_: object) -> None:
+        RECORDING.reset(self._tokens.pop())
+
+    def __call__(self, function: Function) -> Function:
+        return within(_NoGrad, function)
 
 
 def _filled(like: Tensor, value: float) -> Tensor:
@@ -43,14 +57,16 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
     if gradient is None and result.size != 1:
         raise ShapeError(f"backward: shape {result.shape} is not one element; reduce it, or pass a gradient")
     with no_grad():
-        seed = _filled(result, 1) if gradient is None else conversion.asarray(gradient, result.dtype).detach()
+        seed = (
+            _filled(result, 1) if gradient is None else conversion.asarray(gradient, result.dtype, copy=True)
+        )
         if seed.shape != result.shape:
             raise ShapeError(
                 f"backward: the gradient has shape {seed.shape}, but the tensor has {result.shape}"
             )
         order = topological([root])
         totals = {
-            leaf: tape.add(leaf.grad, part).detach()
+            leaf: conversion.detached(tape.add(leaf.grad, part))
             for leaf, part in tape.gradients({root: seed}, order).items()
         }
     if not retain_graph:
@@ -118,7 +134,7 @@ def _differentiate(value: Any, targets: set[tape.Entry]) -> tuple[Tensor, dict[t
     nested = RECORDING.get() and not reaching.issuperset(order)
     with changed(RECORDING, nested):
         found = tape.propagate({root: _filled(value, 1)}, [x for x in order if x in reaching], targets)
-    return value if nested else value.detach(), found
+    return value if nested else conversion.detached(value), found
 
 
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -152,7 +168,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
             raise ArgumentError(f"custom_gradient: {name} must return (result, pullback)")
         leaves, outline = trees.flatten(returned[0])
-        results, pullback = [conversion.asarray(x).detach() for x in leaves], returned[1]
+        results, pullback = [conversion.detached(conversion.asarray(x)) for x in leaves], returned[1]
 
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
             cotangents = [found[i] if i in found else _filled(x, 0) for i, x in enumerate(results)]

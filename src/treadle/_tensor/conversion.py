@@ -17,7 +17,7 @@ from treadle._graph.elementwise import Cast, Elementwise
 from treadle._graph.movement import Concat, Reshape
 from treadle._graph.node import Node, constant, stored
 from treadle._storage import Array, Buffer
-from treadle._tensor import dispatch, tape
+from treadle._tensor import dispatch, tape, views
 from treadle._tensor.devices import ANY, Loose, choose_device, default_device
 from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import RECORDING
@@ -53,7 +53,9 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
             if copy is False:
                 raise ArgumentError(f"asarray: going to {device!r} needs a copy, but copy=False")
             return _transferred(result, device)
-        return alias(result, device) if copy or device is not result.device else result
+        if copy or device is result.device:
+            return alias(result, device) if copy else result
+        return views.share(alias(result, device), result, ())
     if isinstance(obj, list | tuple | range) or type(obj) in _DEFAULTS:
         if copy is False:
             raise ArgumentError(f"asarray: a {type(obj).__name__} must be copied, but copy=False")
@@ -144,6 +146,12 @@ def alias(x: Tensor, device: str | None = None) -> Tensor:
     return Tensor(x._node, device or x._device, x._source() if RECORDING.get() else None)
 
 
+def detached(x: Tensor) -> Tensor:
+    """A copy that is off the tape."""
+    x = x._local()
+    return Tensor(x._node, x._device)
+
+
 def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else dispatch.apply(Cast(dtype), x)
 
@@ -176,6 +184,12 @@ def common_type(name: str, found: Sequence[DType], kinds: Collection[type], floa
 def promote(name: str, *operands: Any, floating: bool = False) -> list[Tensor]:
     """The operands as tensors of their `common_type`."""
     items = [x if isinstance(x, Tensor) or type(x) in _DEFAULTS else asarray(x) for x in operands]
+    # Like a Python number, a list keeps its digits beside float64.
+    if any(type(x) not in _DEFAULTS and x.dtype == dtypes.float64 for x in items):
+        items = [
+            asarray(x, dtypes.float64) if isinstance(x, list | tuple) else y
+            for x, y in zip(operands, items, strict=True)
+        ]
     found = [x.dtype for x in items if type(x) not in _DEFAULTS]
     dtype = common_type(name, found, set(map(type, items)), floating)
     return [cast(x, dtype) if isinstance(x, Tensor) else literal(name, x, dtype) for x in items]
@@ -189,7 +203,7 @@ def elementwise(operation: Elementwise, first: Any, *others: Any) -> Tensor:
         and (result := dispatch.at_once(operation, first, others[0])) is not None
     ):
         return result
-    if type(first) not in _DEFAULTS and isinstance(first, Tensor) and dtypes.is_float(dtype := first.dtype):
+    if type(first) not in _DEFAULTS and isinstance(first, Tensor) and (dtype := first.dtype).char in "fd":
         # Most calls are on a float tensor, with nothing to promote.
         if not others:
             return dispatch.apply(operation, first)
@@ -204,7 +218,21 @@ def elementwise(operation: Elementwise, first: Any, *others: Any) -> Tensor:
         result = dispatch.apply(operation, *wide)
         return Number(result._node, result._device) if result.dtype == dtypes.float64 else result
     floating = dtypes.float32 in operation.accepts and dtypes.int32 not in operation.accepts
-    return dispatch.apply(operation, *promote(operation.name, *operands, floating=floating))
+    promoted = promote(operation.name, *operands, floating=floating)
+    dtype = promoted[0].dtype
+    narrow = dtype in dtypes.HALVES and operation in dispatch.ARITHMETIC
+    if narrow and any(
+        type(x) is Number or (type(x) in (int, float) and not _fits(x, dtype)) for x in operands
+    ):
+        # The number must not be rounded first, or `x / 70000` would be 0.
+        wide = [x if type(x) in _DEFAULTS else asarray(x, dtypes.float32) for x in operands]
+        return cast(elementwise(operation, *wide), dtype)
+    return dispatch.apply(operation, *promoted)
+
+
+def _fits(number: float, dtype: DType) -> bool:
+    with np.errstate(over="ignore"):
+        return float(np.array(float(number), dtype)) == number
 
 
 def fitted_in_place(name: str, result: Tensor, target: Tensor) -> Tensor:

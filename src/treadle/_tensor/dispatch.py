@@ -8,21 +8,17 @@ from treadle import _settings
 from treadle._backends.reference import QUIET, compute
 from treadle._graph.dtypes import is_float
 from treadle._graph.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
-from treadle._graph.movement import Update
-from treadle._graph.node import LARGE, STORED, TRACED, Node, Operation, backlog_over
-from treadle._graph.walk import topological
+from treadle._graph.node import STORED, Node, Operation
 from treadle._storage import Buffer
-from treadle._tensor import tape
+from treadle._tensor import pending, tape
 from treadle._tensor.devices import ANY, LOOSE, meet
-from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import RECORDING, TRACE
 from treadle._tensor.tensor import Tensor
 
 SMALL = 4096
 """Up to this many elements, NumPy finishes before a plan could be looked up."""
-MOST_BACKLOG = 256
 
-_ARITHMETIC: dict[Operation, np.ufunc] = {
+ARITHMETIC: dict[Operation, np.ufunc] = {
     ADD: np.add,
     SUBTRACT: np.subtract,
     MULTIPLY: np.multiply,
@@ -33,7 +29,7 @@ _ARITHMETIC: dict[Operation, np.ufunc] = {
 def apply(operation: Operation, *operands: Tensor) -> Tensor:
     if TRACE.get() is not None:
         operands = tuple([x._local() for x in operands])
-    node = operation(*[x._node for x in operands])
+    node = operation(*[x._node if x._place is None else x._fresh()._node for x in operands])
     settings = _settings.current()
     device: str = LOOSE[settings.device]
     taped = False
@@ -54,7 +50,7 @@ def at_once(operation: Operation, x: Tensor, other: object) -> Tensor | None:
 
     It gives None where it does not hold.
     """
-    function, buffer = _ARITHMETIC.get(operation), x._node.buffer
+    function, buffer = ARITHMETIC.get(operation), x._node.buffer
     if function is None or buffer is None or x._requires_grad or x._entry is not None or TRACE.get():
         return None
     if x._device == "cuda" or not buffer.on_host:
@@ -70,7 +66,7 @@ def at_once(operation: Operation, x: Tensor, other: object) -> Tensor | None:
         return None
     if (
         array.size > SMALL
-        or array.dtype.kind != "f"
+        or array.dtype.char not in "fd"
         or settings.compile != "auto"
         or settings.device != x._device
     ):
@@ -87,23 +83,5 @@ def _compute_now(node: Node) -> None:
 
 def lazy(node: Node, device: str, entry: tape.Entry | None = None) -> Tensor:
     """A tensor for a new node, which is evaluated now if too much hangs on it."""
-    node.backlog += _holding(node)
-    if MOST_BACKLOG < node.backlog < TRACED:
-        # Storing a large value is a last resort, but writes into one are cheap to apply.
-        most = MOST_BACKLOG * (1 if node.nbytes < LARGE or isinstance(node.operation, Update) else 16)
-        if node.backlog > most and _measured_again(node) > most // 2:
-            evaluate([node], device)
+    pending.admit(node, device)
     return Tensor(node, device, entry)
-
-
-def _holding(node: Node) -> int:
-    """The backlog of the buffers that a pending node keeps alive."""
-    return sum([min(x.nbytes >> 22, 8) for x in node.inputs if x.buffer and x.buffer.owned])
-
-
-def _measured_again(root: Node) -> float:
-    """Nodes under it may have been evaluated since they were counted."""
-    for node in topological([root]):
-        if node.inputs:
-            node.backlog = backlog_over(node.inputs) + _holding(node)
-    return root.backlog

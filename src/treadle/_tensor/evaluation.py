@@ -10,7 +10,7 @@ from treadle._errors import TraceError
 from treadle._graph.elementwise import Pointwise
 from treadle._graph.graph import Graph
 from treadle._graph.indexing import Scatter
-from treadle._graph.movement import Slice, Update
+from treadle._graph.movement import Reshape, Slice, Update
 from treadle._graph.node import LARGE, Node
 from treadle._graph.walk import topological
 from treadle._interrupts import Deferred
@@ -90,7 +90,7 @@ def _overwrites(
     for number, output in enumerate(outputs):
         origin = output
         # An overwrite cannot be interrupted, so it must be short: a large value takes only partial ones.
-        while isinstance(origin.operation, Update | Scatter) or (
+        while isinstance(origin.operation, Update | Scatter | Reshape) or (
             isinstance(origin.operation, Pointwise) and origin.nbytes < 8 * LARGE
         ):
             origin = origin.inputs[0]

@@ -19,7 +19,7 @@ from treadle._graph.host import HostCall
 from treadle._graph.node import constant
 from treadle._recent import Recent
 from treadle._tensor import trees
-from treadle._tensor.conversion import asarray
+from treadle._tensor.conversion import asarray, detached
 from treadle._tensor.devices import ANY
 from treadle._tensor.dispatch import apply
 from treadle._tensor.evaluation import evaluate
@@ -142,4 +142,4 @@ def host_call(function: Callable[..., Any], *tensors: Any, shape: Sequence[int],
     sizes = tuple(map(operator.index, shape))
     if min(sizes, default=0) < 0:
         raise ShapeError(f"host_call: shape {sizes} has a negative size")
-    return apply(HostCall(function, sizes, as_dtype(dtype)), *[asarray(x).detach() for x in tensors])
+    return apply(HostCall(function, sizes, as_dtype(dtype)), *[detached(asarray(x)) for x in tensors])

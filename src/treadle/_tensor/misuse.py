@@ -1,13 +1,10 @@
 """Habits from PyTorch and NumPy that do not work on tensors, and what to tell those who have them."""
 
-import dis
 import functools
-import sys
 from collections.abc import Mapping
-from types import FrameType
 from typing import NoReturn
 
-from treadle._errors import ArgumentTypeError, SpellingError
+from treadle._errors import SpellingError
 
 _ATTRIBUTES = {
     "asnumpy": "x.numpy()",
@@ -20,7 +17,7 @@ _ATTRIBUTES = {
     "copy_": "x[...] = y",
     "cpu": 'x.to_device("cpu")',
     "cuda": 'x.to_device("cuda")',
-    "data": "x.detach() to read, or x[...] = y inside tr.no_grad() to write",
+    "data": "x.detach(), which shares the elements",
     "dim": "x.ndim",
     "double": "x.astype(tr.float64)",
     "expand": "tr.broadcast_to(x, shape)",
@@ -140,17 +137,3 @@ def explain_attributes(cls: type, advice: Mapping[str, str] = _ATTRIBUTES) -> No
         setattr(cls, name, property(refuse, refuse, doc=f"Use {ours}."))
     # Or an editor would offer these names as completions.
     cls.__dir__ = lambda self: [x for x in object.__dir__(self) if x not in advice]  # type: ignore[assignment,method-assign,misc]
-
-
-def instruction(frame: FrameType) -> tuple[str, int]:
-    code, position = frame.f_code.co_code, frame.f_lasti
-    while dis.opname[code[position]] == "CACHE":  # Python 3.12 points past an instruction that is hot
-        position -= 2
-    return dis.opname[code[position]], code[position + 1]
-
-
-def refuse_call_of_size(caller: FrameType) -> None:
-    """`size` is a plain int, so only the caller's bytecode tells that `x.size()` is about to fail."""
-    name, argument = instruction(caller)
-    if name == "LOAD_METHOD" or (sys.version_info >= (3, 12) and name == "LOAD_ATTR" and argument & 1):
-        raise ArgumentTypeError("Tensor.size() is PyTorch's spelling; use x.shape, or x.shape[axis]")

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle._errors import TreadleError
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, Shape, placeholder
 from treadle._graph.walk import topological
-from treadle._tensor import tape, trees
+from treadle._tensor import routes, tape, trees, views
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
 from treadle._tensor.tracing import Trace
 
-Outside = tuple[Shape, DType, str, bool, bool]
+Outside = tuple[Shape, DType, str, bool, bool, str | None, Shape | None]
 
 
 def outside_of(x: Tensor) -> Outside:
     """All that a trace assumes about a tensor."""
-    return x._node.shape, x._node.dtype, x._device, x._requires_grad, x._entry is not None
+    refusal, strides = (None, None) if x._place is None else (x._place.refusal, views.strides_of(x._fresh()))
+    return x._node.shape, x._node.dtype, x._device, x._requires_grad, x._entry is not None, refusal, strides
+
+
+class Link(NamedTuple):
+    """An output that is a view of a tensor which outlasts the call."""
+
+    base: int
+    """Among the owners, and then the outputs."""
+    route: routes.Route
+    detached: bool
+    refusal: str | None
 
 
 @dataclass
@@ -44,7 +55,7 @@ class Recording(Trace):
         self.origins: list[Tensor | int] = []
         """Of each owner after the arguments: the tensor itself, or the owner whose `.grad` it is."""
         self.grads_present: dict[int, bool] = {}
-        self.aliases: dict[int, Tensor] = {}
+        self.reached: dict[int, Tensor] = {}
         """Arguments that the function also reached by another road."""
 
         self.outputs: list[Node] = []
@@ -55,9 +66,11 @@ class Recording(Trace):
         self.outline: trees.Outline = None
         self.writes: dict[int, int] = {}
         """From owner to output; likewise `grad_writes`, where None clears the gradient."""
+        self.taped_writes: set[int] = set()
         self.grad_writes: dict[int, int | None] = {}
         self.flag_writes: dict[int, bool] = {}
         self.escapes: list[tuple[Tensor, int]] = []
+        self.links: dict[int, Link] = {}
         self.backward = Backward()
 
         self._arguments = {x: number for number, x in enumerate(arguments)}
@@ -70,13 +83,13 @@ class Recording(Trace):
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         if tensor in self._arguments:
-            self.aliases[self._arguments[tensor]] = tensor
+            self.reached[self._arguments[tensor]] = tensor
             return list(self._numbers)[self._arguments[tensor]]
         self.origins.append(tensor)
         return self._own(tensor)
 
     def _own(self, tensor: Tensor) -> Tensor:
-        node = placeholder(tensor._node.shape, tensor._node.dtype)
+        node = placeholder(tensor._fresh()._node.shape, tensor._node.dtype)
         stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
         stand_in._requires_grad = tensor._requires_grad
         if tensor._entry is not None:
@@ -84,7 +97,7 @@ class Recording(Trace):
         self._numbers[stand_in] = len(self.owners)
         self.owners.append(tensor)
         self.inputs.append(node)
-        return stand_in
+        return self.aliases.add(tensor, stand_in)
 
     def reading_grad(self, tensor: Tensor) -> None:
         number = self._numbers.get(tensor)
@@ -105,6 +118,7 @@ class Recording(Trace):
         try:
             with changed(TRACE, self):
                 self._collect(call([self._own(x) for x in self._arguments]))
+                links = self._unlink()
         finally:
             self._let_go()
         if any(made() is not None for made in self._made):
@@ -112,18 +126,34 @@ class Recording(Trace):
         for made in self._made:
             if (tensor := made()) is not None:
                 tensor._trace, tensor._entry = None, tensor._entry and tape.FREED
-                self.escapes.append((tensor, self._output(tensor)))
+                self.escapes.append((tensor, output := self._output(tensor)))
+                if id(tensor) in links:
+                    self.links[output] = links[id(tensor)]
         self._made.clear()
+
+    def _link(self, x: Tensor, bases: Mapping[Tensor, int]) -> Link | None:
+        base, route = views.base_of(x), views.route_from_base(x)
+        if base is None or base not in bases or any(isinstance(step, routes.Pick) for step in route):
+            return None
+        return Link(bases[base], route, views.is_apart(x), x._place.refusal if x._place else None)
+
+    def _unlink(self) -> dict[int, Link]:
+        """Cut the views of stand-ins loose, or one that escapes would take its stand-in along."""
+        alive = [x._fresh() for made in self._made.copy() if (x := made()) is not None]
+        links = {id(x): link for x in alive if (link := self._link(x, self._numbers))}
+        for x in alive:
+            x._place = None if id(x) in links else x._place
+        return links
 
     def _let_go(self) -> None:
         for stand_in in self._numbers:
             if isinstance(stand_in._entry, tape.Leaf):
                 stand_in._entry = None
-        for collection in (self.stand_ins, self._numbers, self._grads, self._arguments):
+        for collection in (self.stand_ins, self._numbers, self._grads, self._arguments, self.aliases):
             collection.clear()
 
     def _output(self, tensor: Tensor) -> int:
-        self.outputs.append(tensor._node)
+        self.outputs.append(tensor._fresh()._node)
         self.devices.append(tensor._device)
         return len(self.outputs) - 1
 
@@ -132,8 +162,14 @@ class Recording(Trace):
         self.results = [Tensor if isinstance(x, Tensor) else x for x in leaves]
         tensors = [x._local() for x in leaves if isinstance(x, Tensor)]
         sources = {self._output(x): x._source() for x in tensors}
+        bases = {x: len(self.owners) + output for output, x in enumerate(tensors)} | self._numbers
+        for output, x in enumerate(tensors):
+            if (link := self._link(x, bases)) and link.base != len(self.owners) + output:
+                self.links[output] = link
         for stand_in, number in self._numbers.items():
-            if stand_in._node is not self.inputs[number]:
+            if stand_in in self.aliases.written:
+                if self.aliases.written[stand_in]:
+                    self.taped_writes.add(number)
                 self.writes[number] = self._output(stand_in)
                 sources[self.writes[number]] = stand_in._entry
             if number in self._grads and stand_in._grad is not self._grads[number]:

@@ -15,10 +15,11 @@ from treadle._graph.node import Node, placeholder, stored
 from treadle._graph.walk import substitute
 from treadle._interrupts import Deferred
 from treadle._storage import ALONE, Buffer
-from treadle._tensor import tape, trees
+from treadle._tensor import tape, trees, views
+from treadle._tensor.aliases import sharing
 from treadle._tensor.conversion import asarray
 from treadle._tensor.evaluation import evaluate, owns_its_memory
-from treadle._tensor.modes import RECORDING
+from treadle._tensor.modes import RECORDING, changed
 from treadle._tensor.recording import Recording, outside_of
 from treadle._tensor.tensor import Tensor
 
@@ -29,11 +30,12 @@ class Replay:
     def __init__(self, recording: Recording, plans: Plans) -> None:
         self._recording = recording
         self._outsides = [outside_of(x) for x in recording.owners]
+        self._sharing = sharing(recording.owners, recording.writes)
         self._captured = {x for x in recording.origins if isinstance(x, Tensor)}
         devices = {*recording.devices, *(x._device for x in recording.owners)} or {"cpu"}
         self._device = next(name for name in ("cuda", "reference", "cpu") if name in devices)
         self._buffers = buffer_class(self._device)
-        outputs = recording.outputs
+        outputs, self._result_count = recording.outputs, sum(x is Tensor for x in recording.results)
         self._inputs = recording.inputs + [node for _, node, _ in recording.feeds]
         self._in_place = [
             number
@@ -55,7 +57,7 @@ class Replay:
         recording = self._recording
         if not self._captured.isdisjoint(arguments):
             return None
-        if any(arguments[number] is not tensor for number, tensor in recording.aliases.items()):
+        if any(arguments[number] is not tensor for number, tensor in recording.reached.items()):
             return None
         owners = list(arguments)
         for origin in recording.origins:
@@ -63,7 +65,10 @@ class Replay:
             if owner is None:
                 return None
             owners.append(owner)
-        if list(map(outside_of, owners)) != self._outsides:
+        if (
+            list(map(outside_of, owners)) != self._outsides
+            or sharing(owners, recording.writes) != self._sharing
+        ):
             return None
         if any((owners[number]._grad is not None) != was for number, was in recording.grads_present.items()):
             return None
@@ -80,6 +85,10 @@ class Replay:
 
     def _run(self, owners: list[Tensor], feeds: list[Buffer], escapes: Sequence[tuple[Tensor, int]]) -> Any:
         recording, device = self._recording, self._device
+        for number in recording.taped_writes:
+            if owners[number]._place is not None:
+                with changed(RECORDING, True):
+                    views.check_writable(owners[number])
         if None in [x._node.buffer for x in owners]:
             evaluate([x._node for x in owners], device)
         entries = self._record(owners, feeds) if recording.backward.cotangents else {}
@@ -94,10 +103,20 @@ class Replay:
             outputs = self.executable.run(inputs + feeds + spare)
             self._commit(owners, outputs, entries, escapes)
         devices = recording.devices
-        tensors = (Tensor(stored(buffer), devices[n], entries.get(n)) for n, buffer in enumerate(outputs))
+        results = {
+            n: Tensor(stored(outputs[n]), devices[n], entries.get(n)) for n in range(self._result_count)
+        }
+        if recording.links:
+            self._link(owners, results | {output: tensor for tensor, output in escapes})
+        tensors = iter(results.values())
         return trees.unflatten(
             recording.outline, [next(tensors) if x is Tensor else x for x in recording.results]
         )
+
+    def _link(self, owners: list[Tensor], outputs: dict[int, Tensor]) -> None:
+        for output, (number, *placing) in self._recording.links.items():
+            base = owners[number] if number < len(owners) else outputs[number - len(owners)]
+            views.share(outputs[output], base, *placing)  # type: ignore[arg-type]
 
     def _commit(
         self,
@@ -109,6 +128,11 @@ class Replay:
         recording = self._recording
         for number, output in recording.writes.items():
             owner = owners[number]
+            if owner._place is not None and views.is_shared(owner):
+                value = Tensor(stored(outputs[output]), recording.devices[output], entries.get(output))
+                with changed(RECORDING, number in recording.taped_writes):
+                    views.write(owner._local(), (), value)
+                continue
             if owner._node.buffer is not outputs[output]:
                 owner._node, owner._device = stored(outputs[output]), recording.devices[output]
             owner._entry = entries.get(output)
@@ -166,7 +190,8 @@ def _owns_its_value(x: Tensor, device: str) -> bool:
 
 def _spare(owner: Tensor, like: Node, device: str) -> Buffer:
     """The buffer of the owner's gradient if nothing else can see it, or else a new one."""
-    if owner._grad is not None and getrefcount(owner._grad) == ALONE and _owns_its_value(owner._grad, device):
+    alone = owner._grad is not None and getrefcount(owner._grad) == ALONE and not views.is_shared(owner._grad)
+    if alone and owner._grad is not None and _owns_its_value(owner._grad, device):
         node = owner._grad._node
         if node.buffer and (node.shape, node.dtype) == (like.shape, like.dtype):
             return node.buffer

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import importlib
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
@@ -16,10 +15,9 @@ from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, Gradie
 from treadle._graph.dtypes import DType, is_float
 from treadle._graph.node import Node, Shape
 from treadle._storage import Array
-from treadle._tensor import misuse, temporaries
-from treadle._tensor.devices import meet
+from treadle._tensor import misuse
 from treadle._tensor.evaluation import evaluate
-from treadle._tensor.modes import RECORDING, TRACE
+from treadle._tensor.modes import TRACE
 
 if TYPE_CHECKING:
     from treadle._tensor.functions.arguments import Axes, Operand
@@ -49,7 +47,7 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
 
     def in_place(self: Tensor, other: Any) -> Tensor:
         result = plain(self, other)
-        if result is NotImplemented or type(self) is Number:
+        if result is NotImplemented or type(self) is Number or self._place is views.ELEMENT:
             return result
         self._rebind(conversion.fitted_in_place(name, result, self))
         return self
@@ -60,7 +58,7 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
 class Tensor:
     """An array whose value is computed when it is read. Make one with `asarray`."""
 
-    __slots__ = ("__weakref__", "_device", "_entry", "_grad", "_node", "_requires_grad", "_trace")
+    __slots__ = ("__weakref__", "_device", "_entry", "_grad", "_node", "_place", "_requires_grad", "_trace")
 
     def __init__(self, node: Node, device: str = "cpu", entry: tape.Entry | None = None) -> None:
         if type(node) is not Node:
@@ -70,6 +68,7 @@ class Tensor:
         self._entry = entry
         self._requires_grad = False
         self._grad: Tensor | None = None
+        self._place: views.Place | None = None
         self._trace: Trace | None = TRACE.get()
         if self._trace is not None:
             self._trace.adopt(self)
@@ -77,24 +76,25 @@ class Tensor:
     def _local(self) -> Tensor:
         """The handle to read and write: inside a trace, a tensor from outside has a stand-in."""
         trace = TRACE.get()
+        if self._place is not None:
+            self._fresh()
         return self if trace is None or trace is self._trace else trace.capture(self)
+
+    def _fresh(self) -> Tensor:
+        """This very handle, brought up to date if it is a view whose base has been written."""
+        if self._place is not None and self._place.stale:
+            views.refresh(self, self._place)
+        return self
 
     def _source(self) -> tape.Entry | None:
         """Where a cotangent of this tensor's present value goes."""
         return tape.Leaf(self) if self._requires_grad else self._entry
 
-    def _rebind(self, value: Tensor) -> None:
-        """Take the value of another tensor. Every write goes through here."""
-        target, value = self._local(), value._local()
-        if (target._device == "cuda") != (value._device == "cuda"):
-            target._device = meet(target._device, value._device)
-        if RECORDING.get():
-            if target._requires_grad:
-                raise GradientError(
-                    "cannot write to a tensor that requires a gradient; write inside `with tr.no_grad():`"
-                )
-            target._entry = value._source()
-        target._node = conversion.uploaded(value._node) if target._device == "cuda" else value._node
+    def _rebind(self, value: Tensor, route: routes.Route = ()) -> None:
+        """Take the value of another tensor, at the end of a route. Every write goes through here."""
+        target = self._local()
+        views.check_writable(target)
+        views.write(target, route, value._local())
 
     @property
     def shape(self) -> Shape:
@@ -110,7 +110,6 @@ class Tensor:
 
     @property
     def size(self) -> int:
-        misuse.refuse_call_of_size(sys._getframe(1))
         return self._local()._node.size
 
     @property
@@ -140,6 +139,8 @@ class Tensor:
             raise DTypeError(f"requires_grad: only floats have gradients, not {self.dtype}; cast with astype")
         if target._entry is None:
             target._requires_grad = bool(wanted)
+            if target._place is views.ELEMENT:  # or an update would make a new tensor, which is no leaf
+                target._place = None
         elif not wanted:
             raise GradientError("requires_grad: this tensor was computed on the tape; use detach() instead")
 
@@ -163,8 +164,8 @@ class Tensor:
         target._grad = gradient
 
     def detach(self) -> Tensor:
-        """The same value, off the tape."""
-        return Tensor(self._local()._node, self._device)
+        """A view of the same elements, off the tape."""
+        return views.view(self, detach=True)
 
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to the `grad` of each leaf under it, and free the tape.
@@ -193,7 +194,7 @@ class Tensor:
     __gt__ = _operator("greater")
     __ge__ = _operator("greater_equal")
     __hash__ = object.__hash__
-    __array_priority__ = 100  # so that `ndarray + tensor` comes here
+    __array_priority__ = 100  # for masked arrays and matrices, which do not ask `__array_ufunc__` first
 
     def __divmod__(self, other: Operand) -> tuple[Tensor, Tensor]:
         return self // other, self % other
@@ -217,10 +218,7 @@ class Tensor:
         return subscripts.read(self, key)
 
     def __setitem__(self, key: Any, values: Operand) -> None:
-        temporary = sys.getrefcount(self) <= temporaries.ASSIGNED_TO
-        self._rebind(subscripts.written(self, key, values))
-        if temporary:
-            temporaries.warn_of_assignment(self, sys._getframe(1))
+        subscripts.write(self, key, values)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -280,7 +278,10 @@ class Tensor:
         return interchange.to_array(self, dtype, copy)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        return interchange.call_numpy(function, args, kwargs)
+        return numpy_calls.call_function(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return numpy_calls.call_ufunc(ufunc, method, args, kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:
@@ -351,7 +352,7 @@ class Tensor:
         return self.size * self.itemsize
 
     def to_device(self, device: str, /, *, stream: Any = None) -> Tensor:
-        """The same value on `device`. Gradients flow back through it."""
+        """A copy on `device`. Gradients flow back through it."""
         if stream is not None:
             raise ArgumentError(f"to_device: there are no streams, so stream must be None, not {stream!r}")
         return conversion.asarray(self, device=device, copy=True)
@@ -360,7 +361,6 @@ class Tensor:
         """A tensor that can be written apart from this one. Gradients flow through it."""
         return conversion.asarray(self, copy=True)
 
-    @temporaries.writes_to("self", "for x[key].fill(v), write x[key] = v")
     def fill(self, value: Operand) -> None:
         """`x[...] = value`."""
         self[...] = value
@@ -372,6 +372,11 @@ class Tensor:
         return functions.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Tensor:
+        if self.ndim == len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1):
+            raise ArgumentError(
+                f"transpose: {axes} lists the axes in the order that they have, so nothing would move; "
+                f"to exchange them, use x.T or x.swapaxes{axes}"
+            )
         return functions.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
@@ -385,7 +390,7 @@ class Tensor:
             raise ArgumentTypeError(
                 "flatten: it merges all axes; to keep the first, use x.reshape(len(x), -1)"
             )
-        return functions.ravel(self)
+        return conversion.alias(functions.ravel(self))
 
     def clip(self, min: Operand = None, max: Operand = None) -> Tensor:
         return functions.clip(self, min, max)
@@ -469,5 +474,5 @@ class Number(Tensor):
     __slots__ = ()
 
 
-from treadle._tensor import autograd, conversion, display, functions, tape  # noqa: E402
-from treadle._tensor.functions import interchange, subscripts  # noqa: E402
+from treadle._tensor import autograd, conversion, display, functions, routes, tape, views  # noqa: E402
+from treadle._tensor.functions import interchange, numpy_calls, subscripts  # noqa: E402

@@ -13,6 +13,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, placeholder, stored
 from treadle._storage import Buffer
+from treadle._tensor.aliases import Aliases
 from treadle._tensor.devices import default_device
 from treadle._tensor.modes import TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
@@ -25,6 +26,7 @@ class Trace:
 
     def __init__(self) -> None:
         self.stand_ins: dict[Tensor, Tensor] = {}
+        self.aliases = Aliases()
         self.feeds: list[tuple[Feed, Node, Buffer]] = []
         """Each with its placeholder, and its value during this trace."""
         self.guards: list[tuple[Callable[[], object], object]] = []
@@ -35,7 +37,7 @@ class Trace:
         return self.stand_ins[tensor]
 
     def stand_in(self, tensor: Tensor) -> Tensor:
-        return Tensor(tensor._node, tensor._device)
+        return self.aliases.add(tensor, Tensor(tensor._node, tensor._device))
 
     def reveal(self, node: Node) -> None:
         """Settle a node that depends on placeholders, because Python wants to read it."""

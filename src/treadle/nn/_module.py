@@ -11,6 +11,7 @@ import numpy as np
 from treadle import _settings
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
 from treadle._graph import dtypes
+from treadle._tensor import views
 from treadle._tensor.autograd import no_grad
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.calls import explained
@@ -262,9 +263,9 @@ class Module:
         tensors += [x.grad for x in tensors if x.grad is not None]
         with no_grad():
             for x in tensors:
-                moved = asarray(x, dtype if dtypes.is_float(x.dtype) else None, device)
-                x._device = moved.device
-                x._rebind(moved)
+                moved = asarray(x, dtype if dtypes.is_float(x.dtype) else None, device, copy=True)
+                if moved.dtype != x.dtype or moved.device is not x.device:
+                    views.replace(x, moved)
         evaluate(tensors)
         return self
 
@@ -338,7 +339,7 @@ class Module:
         tensors = self._persistent(prefix)
         for key, x in tensors.items():
             if key in state_dict:
-                x._rebind(_state.checked_value(key, state_dict[key], x))
+                views.restore(x, _state.checked_value(key, state_dict[key], x))
         own = list(tensors)
         if self._defines("set_extra_state"):
             own.append(key := prefix + _state.EXTRA)

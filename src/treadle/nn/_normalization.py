@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.dtypes import accumulator
+from treadle._tensor.conversion import detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
 from treadle.nn._layer import Layer, Sizes
@@ -152,7 +153,7 @@ class _RunningNorm(_Norm):
             return self._normalize(input, None, None, None)
         # The averages are computed at once and on copies: left pending, they would keep every batch
         # alive, and one with a bad index under it would spoil them for good.
-        mean, variance, count = copies = [x.detach().copy() for x in state]
+        mean, variance, count = copies = [detached(x) for x in state]
         result = self._normalize(input, mean, variance, count)
         tr.eval(copies)
         for buffer, copy in zip(state, copies, strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from treadle._tensor import views
 from treadle._tensor.autograd import no_grad
 from treadle._tensor.tensor import Tensor
 from treadle.nn._watching import touch
@@ -25,5 +26,5 @@ class Rollback:
             holder.update(entries)
         with no_grad():
             for x, value in self.values.items():
-                x._rebind(value)
+                views.restore(x, value)
         touch()

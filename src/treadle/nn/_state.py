@@ -12,9 +12,9 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from treadle._graph.movement import full
-from treadle._tensor import tracing
+from treadle._tensor import tracing, views
 from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import asarray
+from treadle._tensor.conversion import asarray, detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn._rollback import Rollback
 from treadle.nn._watching import attributes
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 EXTRA = "_extra_state"
 MOST_NAMED = 8
+_SNAPSHOT = (
+    "an entry of a state dict, which is a snapshot; set state[key] = value and call load_state_dict(state), "
+    "or write to the live tensors of state_dict(keep_vars=True) inside `with tr.no_grad():`"
+)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -33,12 +37,12 @@ class IncompatibleKeys(NamedTuple):
 
 def entry(value: Any) -> Any:
     """What a module's state dict holds for `value`. Nothing may write into it."""
-    return value.detach().copy() if isinstance(value, Tensor) else copy.deepcopy(value)
+    return views.read_only(value, _SNAPSHOT) if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
 def duplicate(value: Any) -> Any:
     """A copy that its taker may keep and write."""
-    return value.detach().copy() if isinstance(value, Tensor) else copy.deepcopy(value)
+    return detached(value) if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
 def merge(state: dict[str, Any], entries: Mapping[str, Any]) -> None:

@@ -12,9 +12,8 @@ import numpy as np
 
 import treadle as tr
 from treadle import random
-from treadle._errors import ArgumentError, ArgumentTypeError, GradientError, ShapeError
+from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError
 from treadle._tensor.functions.calls import explained
-from treadle._tensor.temporaries import writes_to
 from treadle._tensor.tensor import Tensor
 from treadle.random import Generator
 
@@ -36,7 +35,6 @@ __all__ = [
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in "123")]
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
-_REPAIR = "under tr.no_grad(), write p[key] = nn.init.normal_(p[key]), or the like"
 
 Initialiser = TypeVar("Initialiser", bound=Callable[..., Tensor])
 
@@ -51,7 +49,7 @@ def _initialiser(function: Initialiser) -> Initialiser:
             )
         return function(tensor, *args, **kwargs)
 
-    return cast(Initialiser, writes_to("tensor", _REPAIR)(explained(checked)))
+    return cast(Initialiser, explained(checked))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -63,14 +61,10 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _write(tensor: Tensor, value: Any) -> Tensor:
-    if tensor._local()._entry is not None:
-        raise GradientError(
-            "init: this tensor was computed from a parameter, which a write to it would leave unchanged: "
-            f"a slice is a value, not a view; {_REPAIR}"
-        )
     with tr.no_grad():
-        tensor._rebind(tr.broadcast_to(tr.asarray(value, tensor.dtype, tensor.device), tensor.shape))
-    tr.eval(tensor)  # or every use would draw the numbers again
+        values = tr.broadcast_to(tr.asarray(value, tensor.dtype, tensor.device), tensor.shape)
+        tr.eval(values)  # or every use would draw the numbers again
+        tensor._rebind(values)
     return tensor
 
 

@@ -18,7 +18,6 @@ from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import as_axis, as_shape
 from treadle._tensor.functions.calls import explained
 from treadle._tensor.modes import RECORDING
-from treadle._tensor.temporaries import writes_to
 from treadle._tensor.tensor import Tensor
 from treadle.random import _bits, _order, _rejection
 from treadle.random._arguments import Size, choose_dtype, convert, draw_shape, float_dtype, require
@@ -153,7 +152,6 @@ class Generator(Stream):
         axis = as_axis("permutation", axis, x.ndim)
         return tr.take(x, _order.permutation(self, x.shape[axis]), axis=axis)
 
-    @writes_to("x", "write x[key] = tr.random.permutation(x[key])")
     @explained
     def shuffle(self, x: Tensor, axis: int = 0) -> None:
         """Put a tensor in a random order along `axis`, in place."""

@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -109,13 +107,13 @@ def test_an_index_from_data_is_checked_when_evaluated_and_any_other_at_once():
     assert_close(x, [0, 1, 2])
 
 
-def test_a_slice_is_a_value():
-    x = tr.zeros((2, 2))
-    with warnings.catch_warnings(action="error"):
-        row, holder = x[0], [x]
-        row[0] = 1
-        holder[0][1, 1] += 2
-    assert_close([x, row], [[[0, 0], [0, 2]], [1, 0]])
+def test_an_axis_of_size_0_in_a_mask_matches_any():
+    array = np.ones((2, 3), np.float32)
+    x = tr.asarray(array)
+    for mask in (np.zeros(0, bool), np.zeros((2, 0), bool), np.zeros((0, 3), bool)):
+        assert x[mask].shape == array[mask].shape
+        x[mask] = 5
+    assert_close(x, array)
 
 
 def test_a_write_keeps_the_dtype():

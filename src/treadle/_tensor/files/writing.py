@@ -21,7 +21,7 @@ def write_tensors(path: Path, header: bytes, tensors: Sequence[Tensor]) -> None:
         file.write(header)
         pending, targets = [], []
         for x in tensors:
-            if x._node.buffer is None and x.nbytes >= LARGE:
+            if x._fresh()._node.buffer is None and x.nbytes >= LARGE:
                 section = files.mapped(file)[file.tell() :][: x.nbytes]
                 pending.append(x)
                 targets.append(Buffer(section.view(x.dtype).reshape(x.shape)))

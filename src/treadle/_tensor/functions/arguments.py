@@ -47,7 +47,19 @@ def as_shape(name: str, sizes: Any) -> Shape:
     return shape
 
 
+def axis_numbers(name: str, axes: Any) -> tuple[int, ...]:
+    """One axis or several, not yet checked against a rank."""
+    listed = list(axes) if is_several(axes) else [axes]
+    if any(isinstance(axis, bool) for axis in listed):
+        raise ArgumentTypeError(
+            f"{name}: axis must be an integer, not {axes!r}; pass a flag by its name, as in keepdims=True"
+        )
+    return integers(name, "axis", listed if is_several(axes) else axes)
+
+
 def as_axis(name: str, axis: Any, ndim: int) -> int:
+    if isinstance(axis, bool):
+        axis_numbers(name, axis)
     number = axis if type(axis) is int else integer(name, "axis", axis)
     if not -ndim <= number < ndim:
         advice = f"use {-ndim} to {ndim - 1}" if ndim else "a scalar has none"
@@ -61,7 +73,7 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     if type(axes) is int:
         return (as_axis(name, axes, ndim),)
-    numbers = tuple([as_axis(name, axis, ndim) for axis in integers(name, "axis", axes)])
+    numbers = tuple([as_axis(name, axis, ndim) for axis in axis_numbers(name, axes)])
     if len(set(numbers)) < len(numbers):
         raise AxisError(f"{name}: {axes} names an axis twice")
     return numbers

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph import elementwise as table
+from treadle._tensor import views
 from treadle._tensor.conversion import alias, asarray, cast, elementwise, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, integer
@@ -99,8 +100,8 @@ def positive(x: Operand, /) -> Tensor:
 
 
 def real(x: Operand, /) -> Tensor:
-    """The real part, which is all of `x`."""
-    return positive(x)
+    """The real part, which is all of `x`, as a view."""
+    return views.view(asarray(x))
 
 
 def conj(x: Operand, /) -> Tensor:

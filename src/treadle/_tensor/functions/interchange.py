@@ -1,7 +1,6 @@
 """Handing values to other libraries, and taking them back."""
 
 import ctypes
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from treadle._errors import ArgumentError, ArgumentTypeError, InterchangeError
 from treadle._graph import dtypes
 from treadle._storage import Array
-from treadle._tensor import trees
 from treadle._tensor.conversion import asarray
 from treadle._tensor.tensor import Tensor
 
@@ -69,7 +67,7 @@ class _Relabelled:
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor of another library's CPU array. As in `asarray`, it is copied unless `copy` is False."""
     if isinstance(x, Tensor):
-        return asarray(x.detach(), device=device)
+        return asarray(x.detach(), device=device, copy=copy is not False)
     if not hasattr(x, "__dlpack__"):
         raise ArgumentTypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray")
     source: Any = _Relabelled(x)
@@ -84,10 +82,3 @@ def to_array(x: Tensor, dtype: Any, copy: bool | None) -> Array:
     if copy is False and dtype is not None and x.dtype != dtype:
         raise ArgumentError(f"going from {x.dtype} to {np.dtype(dtype)} needs a copy, but copy=False")
     return np.asarray(x.numpy(), dtype, copy=copy)
-
-
-def call_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Run a NumPy function on tensors' values. Left alone, `np.sum` and others would call our methods."""
-    if function not in (np.shape, np.ndim, np.size):
-        args, kwargs = trees.map_leaves(lambda x: x.numpy() if isinstance(x, Tensor) else x, (args, kwargs))
-    return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)

@@ -7,10 +7,10 @@ from typing import Any
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.indexing import Scatter
-from treadle._graph.movement import Concat
+from treadle._graph.movement import Concat, Reshape, Slice, along
 from treadle._graph.reduction import Scan
 from treadle._graph.shapes import with_axis, with_rank
-from treadle._tensor import tape
+from treadle._tensor import tape, views
 from treadle._tensor.conversion import alias, asarray, cast, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import (
@@ -89,7 +89,8 @@ class _Partition(tape.Entry):
 def _cut(x: Tensor, axis: int, cuts: Iterable[int]) -> list[Tensor]:
     """Slices whose gradients are joined. One by one, each would be padded to the whole size and added."""
     edges = itertools.pairwise((0, *cuts, x.shape[axis]))
-    parts = [narrowed(x, axis, start, stop) for start, stop in edges]
+    spans = [range(x.shape[axis])[start:stop] for start, stop in edges]
+    parts = [views.view(x, Slice(along(x.shape, axis, span))) for span in spans]
     shapes, dtype = [part.shape for part in parts], x.dtype
     overlapping = sum(shape[axis] for shape in shapes) > x.shape[axis]
     if overlapping or not parts[0].requires_grad:
@@ -110,7 +111,7 @@ def unstack(x: Operand, /, axis: int = 0) -> tuple[Tensor, ...]:
     axis = as_axis("unstack", axis, x.ndim)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
     parts = _cut(x, axis, range(1, x.shape[axis])) if x.shape[axis] else []
-    return tuple(reshaped(part, shape) for part in parts)
+    return tuple(views.view(part, Reshape(shape)) for part in parts)
 
 
 def split(x: Operand, /, indices_or_sections: Sizes, axis: int = 0) -> list[Tensor]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from treadle._errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.matmul import Matmul
-from treadle._graph.movement import Update
+from treadle._graph.movement import Reshape, Slice, Transpose, Update, along
+from treadle._tensor import views
 from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, Sizes, as_axes, as_axis, integer
@@ -82,11 +83,14 @@ def outer(x1: Operand, x2: Operand, /) -> Tensor:
 def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The elements whose position on `axis2` is that on `axis1` plus `offset`, along a new last axis."""
     x, offset = asarray(x), integer("diagonal", "offset", offset)
-    x = moved(x, as_axes("diagonal", (axis1, axis2), x.ndim), x.ndim - 2)
-    *batch, rows, columns = x.shape
+    axes = as_axes("diagonal", (axis1, axis2), x.ndim)
+    order = *(axis for axis in range(x.ndim) if axis not in axes), *axes
+    *batch, rows, columns = (x.shape[axis] for axis in order)
     count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    start = offset if offset > 0 else -offset * columns
-    return reshaped(x, (*batch, rows * columns))[..., start : start + count * (columns + 1) : columns + 1]
+    flat, start = (*batch, rows * columns), offset if offset > 0 else -offset * columns
+    span = Slice(along(flat, len(batch), range(start, flat[-1], columns + 1)[:count]))
+    refusal = "a diagonal, as in NumPy; write x[i, i] = values, with i = tr.arange(n)"
+    return views.view(x, Transpose(order), Reshape(flat), span, refusal=refusal)
 
 
 def trace(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:

@@ -1,11 +1,12 @@
-"""The same elements under another shape or order of axes. None of this moves data."""
+"""The same elements under another shape or order of axes. Each result is a view, where NumPy's is."""
 
 import math
 
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import shapes
-from treadle._graph.movement import whole
+from treadle._graph.movement import Broadcast, Reshape, Slice, Transpose, whole
 from treadle._graph.node import Shape
+from treadle._tensor import views
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.arguments import (
     Axes,
@@ -15,9 +16,10 @@ from treadle._tensor.functions.arguments import (
     as_axis,
     as_matrices,
     as_shape,
+    axis_numbers,
     integers,
 )
-from treadle._tensor.functions.primitives import cropped, flattened, reshaped, stretched, transposed
+from treadle._tensor.functions.primitives import flattened, reshaped
 from treadle._tensor.tensor import Tensor
 
 # fmt: off
@@ -27,9 +29,14 @@ __all__ = [
 ]
 # fmt: on
 
+_BROADCAST = "a broadcast, whose elements repeat; write to a copy(), or to the tensor that it came from"
+
 
 def reshape(x: Operand, /, shape: Sizes, *, copy: bool | None = None) -> Tensor:
-    """The elements in row-major order, in a shape in which one size may be -1. `copy` changes nothing."""
+    """The elements in row-major order, in a shape in which one size may be -1.
+
+    It is a view unless `copy` is True, or `x` is a view whose elements are not spaced evenly enough.
+    """
     x, sizes = asarray(x), integers("reshape", "the shape", shape)
     if -1 in sizes:
         known = -math.prod(sizes)
@@ -38,20 +45,26 @@ def reshape(x: Operand, /, shape: Sizes, *, copy: bool | None = None) -> Tensor:
         if known <= 0 or x.size % known:
             raise ShapeError(f"reshape: shape {x.shape} has {x.size} elements, so no -1 fits in {sizes}")
         sizes = shapes.with_axis(sizes, sizes.index(-1), x.size // known)
+    Reshape(sizes).infer(x._local()._node)
+    if not copy and views.can_reshape(x, sizes):
+        return views.view(x, Reshape(sizes))
+    if copy is False:
+        raise ArgumentError(f"reshape: this view can take shape {sizes} only as a copy, but copy=False")
     return reshaped(x, sizes)
 
 
 def ravel(x: Operand, /) -> Tensor:
-    """The elements in row-major order, along one axis."""
-    return flattened(asarray(x))
+    """The elements in row-major order, along one axis. It is a view if they lie side by side."""
+    x = asarray(x)
+    return views.view(x, Reshape((x.size,))) if views.is_contiguous(x) else flattened(x)
 
 
 def expand_dims(x: Operand, /, axis: Sizes = 0) -> Tensor:
     """Add axes of size 1, at these positions in the result."""
-    x, added = asarray(x), integers("expand_dims", "axis", axis)
+    x, added = asarray(x), axis_numbers("expand_dims", axis)
     ndim, sizes = x.ndim + len(added), iter(x.shape)
     added = as_axes("expand_dims", added, ndim)
-    return reshaped(x, tuple([1 if place in added else next(sizes) for place in range(ndim)]))
+    return views.view(x, Reshape(tuple([1 if place in added else next(sizes) for place in range(ndim)])))
 
 
 def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
@@ -60,14 +73,15 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
     axes = as_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[place] != 1 for place in axes):
         raise ShapeError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
-    return reshaped(x, tuple([size for place, size in enumerate(x.shape) if size != 1 or place not in axes]))
+    kept = [size for place, size in enumerate(x.shape) if size != 1 or place not in axes]
+    return views.view(x, Reshape(tuple(kept)))
 
 
 def _permute(name: str, x: Tensor, axes: Axes, advice: str = "") -> Tensor:
     order = as_axes(name, axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"{name}: {axes} does not list all {x.ndim} axes of shape {x.shape}{advice}")
-    return transposed(x, order)
+    return views.view(x, Transpose(tuple(order)))
 
 
 def permute_dims(x: Operand, /, axes: Sizes) -> Tensor:
@@ -88,7 +102,7 @@ def swapaxes(x: Operand, /, axis1: int, axis2: int) -> Tensor:
     first, second = as_axis("swapaxes", axis1, x.ndim), as_axis("swapaxes", axis2, x.ndim)
     order = list(range(x.ndim))
     order[first], order[second] = second, first
-    return transposed(x, order)
+    return views.view(x, Transpose(tuple(order)))
 
 
 def matrix_transpose(x: Operand, /) -> Tensor:
@@ -105,21 +119,20 @@ def moveaxis(x: Operand, /, source: Sizes, destination: Sizes) -> Tensor:
     order = [axis for axis in range(x.ndim) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(place, axis)
-    return transposed(x, order)
+    return views.view(x, Transpose(tuple(order)))
 
 
 def flip(x: Operand, /, axis: Axes = None) -> Tensor:
     """Reverse the elements along some axes: by default, all of them."""
     x = asarray(x)
     axes = as_axes("flip", axis, x.ndim)
-    return cropped(
-        x, tuple(span[::-1] if place in axes else span for place, span in enumerate(whole(x.shape)))
-    )
+    spans = [span[::-1] if place in axes else span for place, span in enumerate(whole(x.shape))]
+    return views.view(x, Slice(tuple(spans)))
 
 
 def broadcast_to(x: Operand, /, shape: Sizes) -> Tensor:
-    """Repeat `x` along new first axes, and along those of size 1."""
-    return stretched(asarray(x), as_shape("broadcast_to", shape))
+    """Repeat `x` along new first axes, and along those of size 1. It is a view that cannot be written."""
+    return views.view(asarray(x), Broadcast(as_shape("broadcast_to", shape)), refusal=_BROADCAST)
 
 
 def broadcast_shapes(*sizes: Sizes) -> Shape:
@@ -131,4 +144,4 @@ def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
     """The tensors, broadcast to one shape."""
     tensors = [asarray(x) for x in arrays]
     shape = shapes.broadcast_shapes("broadcast_arrays", [x.shape for x in tensors])
-    return [stretched(x, shape) for x in tensors]
+    return [views.view(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors]

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ from treadle._errors import ArgumentError, BoundsError, ShapeError, out_of_bound
 from treadle._graph import dtypes
 from treadle._graph.elementwise import Where
 from treadle._graph.indexing import Scatter
-from treadle._graph.movement import Region, Update, whole
+from treadle._graph.movement import Region, Reshape, Slice, Transpose, whole
 from treadle._graph.node import Shape
 from treadle._graph.shapes import broadcast_shapes, inverse, with_axis, with_rank
-from treadle._tensor.conversion import asarray
+from treadle._tensor import routes, views
+from treadle._tensor.conversion import alias, asarray
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.indexing import as_index
-from treadle._tensor.functions.primitives import cropped, gathered, moved, reshaped, stretched, transposed
+from treadle._tensor.functions.primitives import filled, gathered, moved, reshaped, stretched, transposed
 from treadle._tensor.functions.searching import true_positions
 from treadle._tensor.tensor import Tensor
 
@@ -33,6 +35,10 @@ class _Selection(NamedTuple):
     """A mask or checked positions, by axis of the view."""
     destination: int
     """Where the axes of the picks go in the result."""
+
+    @property
+    def route(self) -> routes.Route:
+        return Slice(self.region), Reshape(self.view)
 
     def indices(self) -> list[Tensor]:
         indices = [true_positions(x) if x.dtype == dtypes.bool_ else x for x in self.picks.values()]
@@ -104,8 +110,11 @@ def _select(shape: Shape, key: Any) -> _Selection:
             region.append(range(entry % shape[axis], entry % shape[axis] + 1))
         else:
             covered = shape[axis : axis + (entry.ndim if _is_mask(entry) else 1)]
-            if _is_mask(entry) and entry.shape != covered:
+            # As in NumPy, an axis of size 0 in a mask matches any.
+            if _is_mask(entry) and any(n not in (0, m) for n, m in zip(entry.shape, covered, strict=True)):
                 raise BoundsError(f"indexing: a mask of shape {entry.shape} does not match axes of {covered}")
+            if _is_mask(entry) and not entry.size:
+                entry = filled(covered, False, dtypes.bool_)
             advanced[place] = len(view)
             picks[len(view)] = entry if _is_mask(entry) else as_index("indexing", entry, shape[axis])
             view.append(math.prod(covered))
@@ -118,20 +127,34 @@ def _select(shape: Shape, key: Any) -> _Selection:
 
 def read(x: Tensor, key: Any) -> Tensor:
     selection = _select(x.shape, key)
-    view = reshaped(cropped(x, selection.region), selection.view)
-    if not selection.picks:
-        return view
-    picked = gathered(moved(view, list(selection.picks), 0), *selection.indices())
-    return moved(picked, range(picked.ndim - view.ndim + len(selection.picks)), selection.destination)
+    entries, picks, route = key if isinstance(key, tuple) else (key,), selection.picks, selection.route
+    if picks and not any(isinstance(item, np.ndarray) for item in entries) and _are_integers(picks.values()):
+        order = *picks, *(axis for axis in range(len(selection.view)) if axis not in picks)
+        route += Transpose(order), routes.Pick(tuple(picks.values()))
+    elif picks:
+        view = routes.read(x, route)
+        picked = gathered(moved(view, list(picks), 0), *selection.indices())
+        return moved(picked, range(picked.ndim - view.ndim + len(picks)), selection.destination)
+    if len(selection.view) > len(picks) or any(item is ... for item in entries):
+        return views.view(x, *route)
+    element = alias(routes.read(x, route))
+    element._place = views.ELEMENT
+    return element
 
 
-def written(x: Tensor, key: Any, values: Any) -> Tensor:
-    """What `x` becomes. Where an index repeats, the last value wins."""
+def _are_integers(picks: Iterable[Tensor]) -> bool:
+    return not any(x.ndim or _is_mask(x) for x in picks)
+
+
+def write(x: Tensor, key: Any, values: Any) -> None:
+    """Where an index repeats, the last value wins."""
     selection, values = _select(x.shape, key), asarray(values, x.dtype)
     if selection.picks:
-        values = _placed(reshaped(cropped(x, selection.region), selection.view), selection, values)
+        values = _placed(routes.read(x, selection.route), selection, values)
+    elif views.holds(x._local(), selection.route, values._local()):
+        return views.check_writable(x._local())
     values = reshaped(_fitted(values, selection.view), tuple(map(len, selection.region)))
-    return values if selection.region == whole(x.shape) else apply(Update(selection.region), x, values)
+    return x._rebind(values, (Slice(selection.region),))
 
 
 def _fitted(values: Tensor, shape: Shape) -> Tensor:

@@ -16,7 +16,7 @@ from treadle._graph import dtypes
 from treadle._graph.node import Shape
 from treadle._storage import Array
 from treadle._tensor.autograd import custom_gradient, no_grad
-from treadle._tensor.conversion import asarray, cast
+from treadle._tensor.conversion import asarray, cast, detached
 from treadle._tensor.jit import host_call
 from treadle._tensor.tensor import Tensor
 from treadle.compat.layers._arrays import tensor
@@ -97,7 +97,7 @@ class _Function:
 
         @custom_gradient
         def differentiable(*variables: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
-            operands = [*mode, *(tensor(value).detach() for value in (*variables, *statistics))]
+            operands = [*mode, *(detached(tensor(value)) for value in (*variables, *statistics))]
 
             def pull_back(cotangents: Sequence[Tensor]) -> Any:
                 shapes = [variable.shape for variable in variables]

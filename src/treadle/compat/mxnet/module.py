@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.node import Shape
-from treadle._tensor.conversion import asarray
+from treadle._tensor.conversion import asarray, detached
 from treadle._tensor.files.paths import PathLike
 from treadle._tensor.staging import Staged
 from treadle._tensor.tensor import Tensor
@@ -129,7 +129,7 @@ class Module(Partial):
             x: require_array(f"set_params, for {x!r}", given[x]) for x in self._weight_names if x in given
         }
         weights = self._weights | {
-            name: placed(x._tensor.detach(), self._context) for name, x in read.items()
+            name: placed(detached(x._tensor), self._context) for name, x in read.items()
         }
         heads, names = self.symbol._heads, self.data_names + self._read_labels
 
@@ -154,7 +154,7 @@ class Module(Partial):
         self.set_params(arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def get_params(self) -> tuple[model.Arrays, model.Arrays]:
-        arrays = {name: nd.NDArray(x.detach()) for name, x in self._weights.items()}
+        arrays = {name: nd.NDArray(detached(x)) for name, x in self._weights.items()}
         states = {name: arrays.pop(name) for name in self.symbol.list_auxiliary_states() if name in arrays}
         return arrays, states
 

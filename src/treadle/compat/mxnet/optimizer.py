@@ -9,7 +9,7 @@ from treadle._errors import ArgumentError, UnsupportedError
 from treadle._graph.dtypes import accumulator
 from treadle._tensor import functions as xp
 from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import cast
+from treadle._tensor.conversion import cast, detached
 from treadle._tensor.neural import updates
 from treadle._tensor.tensor import Tensor
 from treadle.compat._gaps import Partial, explain_module
@@ -120,7 +120,7 @@ class _Rule(Optimizer):
         return weight
 
     def create_state(self, index: int, weight: NDArray) -> list[NDArray]:
-        value = weight._tensor.detach()
+        value = detached(weight._tensor)
         wide = cast(value, accumulator(value.dtype))
         master = [wide] if self.multi_precision and wide.dtype != value.dtype else []
         return list(map(NDArray, [xp.zeros_like(wide) for _ in range(self._slots)] + master))
@@ -135,7 +135,6 @@ class _Rule(Optimizer):
             values += [self._confined(step.weight + change)] * len(copies)
             for target, value in zip(slots + copies, values, strict=True):
                 target._tensor._rebind(cast(value, target._tensor.dtype))
-                target._write_through()
 
 
 @register

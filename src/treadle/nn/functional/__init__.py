@@ -32,7 +32,6 @@ from treadle.nn.functional._activation import (
     tanhshrink,
     threshold,
 )
-from treadle.nn.functional._arguments import guard_writes
 from treadle.nn.functional._convolution import (
     conv1d,
     conv2d,
@@ -185,4 +184,3 @@ __all__ = [
 ]
 
 explain_functions(globals(), __all__)
-guard_writes(globals(), __all__)

@@ -1,6 +1,5 @@
 """Reading arguments the way PyTorch's functions take them."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,7 +10,6 @@ from treadle._graph.windows import Window
 from treadle._tensor.conversion import alias, cast, promote
 from treadle._tensor.functions.arguments import integers
 from treadle._tensor.functions.operands import beside
-from treadle._tensor.temporaries import writes_to
 from treadle._tensor.tensor import Tensor
 
 Sizes = int | Sequence[int]
@@ -55,13 +53,6 @@ def deliver(input: Any, result: Tensor, inplace: bool) -> Tensor:
         input._rebind(result)
         return input
     return result
-
-
-def guard_writes(namespace: dict[str, Any], names: list[str]) -> None:
-    """Warn that `relu(x[0], inplace=True)` and its kind change nothing."""
-    for name in names:
-        if "inplace" in inspect.signature(namespace[name]).parameters:
-            namespace[name] = writes_to("input", f"write x[key] = {name}(x[key], ...)")(namespace[name])
 
 
 def check_fraction(name: str, argument: str, value: float | Tensor) -> None:

@@ -24,7 +24,7 @@ from treadle.onnx._module import OnnxModule
 class _ExportTrace(Trace):
     def stand_in(self, tensor: Tensor) -> Tensor:
         evaluate([tensor._node], tensor._device)  # a weight is a constant, however it was made
-        return Tensor(tensor._node, ANY)
+        return self.aliases.add(tensor, Tensor(tensor._node, ANY))
 
     def reveal(self, node: Node) -> None:
         raise TraceError(
@@ -55,7 +55,7 @@ class Subject:
     def weight_names(self) -> dict[Node, str]:
         """A tied weight takes its first name."""
         state = self._module.state_dict(keep_vars=True)
-        return {tensor._node: name for name, tensor in reversed(state.items())}
+        return {tensor._fresh()._node: name for name, tensor in reversed(state.items())}
 
     def trace(self, shapes: Sequence[Shape]) -> tuple[list[Node], dict[str, Node]]:
         inputs = [

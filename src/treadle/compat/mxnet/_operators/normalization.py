@@ -13,7 +13,7 @@ from treadle.compat.mxnet._modes import is_training
 from treadle.compat.mxnet._operators.table import operator, require
 
 
-@operator("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", mixed=True, writes=True)
+@operator("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", mixed=True)
 def batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -47,7 +47,7 @@ def batch_norm(
     return [y, mean, xp.rsqrt(variance + eps)] if output_mean_var else [y]
 
 
-@operator("_contrib_SyncBatchNorm", mixed=True, writes=True)
+@operator("_contrib_SyncBatchNorm", mixed=True)
 def synchronized_batch_norm(
     data: Tensor,
     gamma: Tensor,

@@ -84,8 +84,8 @@ def _choice(value: Any, options: tuple[Any, ...]) -> Any:
 
 
 class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], mixed: bool, writes: bool) -> None:
-        self.name, self.function, self.mixed, self.writes = name, function, mixed, writes
+    def __init__(self, name: str, function: Callable[..., Any], mixed: bool) -> None:
+        self.name, self.function, self.mixed = name, function, mixed
         parameters = inspect.signature(function, eval_str=True).parameters.values()
         inputs = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
         attributes = [x for x in parameters if x.kind is x.KEYWORD_ONLY]
@@ -142,11 +142,11 @@ class Operator:
         return [x if x.ndim else x.reshape(1) for x in ([result] if isinstance(result, Tensor) else result)]
 
 
-def operator(*names: str, mixed: bool = False, writes: bool = False) -> Callable[[Function], Function]:
-    """Enter a function. If `mixed`, its inputs may differ in dtype; if it `writes`, it rebinds some."""
+def operator(*names: str, mixed: bool = False) -> Callable[[Function], Function]:
+    """Enter a function. If `mixed`, its inputs may differ in dtype."""
 
     def enter(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(names[0], function, mixed, writes)))
+        OPERATORS.update(dict.fromkeys(names, Operator(names[0], function, mixed)))
         return function
 
     return enter

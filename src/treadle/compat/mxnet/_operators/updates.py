@@ -27,7 +27,7 @@ def sgd(
     return weight * (1 - lr * wd) - lr * _clipped(grad * rescale_grad, clip_gradient)
 
 
-@operator("sgd_mom_update", writes=True)
+@operator("sgd_mom_update")
 def sgd_with_momentum(
     weight: Tensor,
     grad: Tensor,
@@ -46,7 +46,7 @@ def sgd_with_momentum(
     return weight + change
 
 
-@operator("adam_update", writes=True)
+@operator("adam_update")
 def adam(
     weight: Tensor,
     grad: Tensor,

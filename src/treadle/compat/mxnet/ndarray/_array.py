@@ -10,11 +10,11 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
-from treadle._graph.node import Node, Shape
+from treadle._graph.node import Shape
 from treadle._storage import Array
-from treadle._tensor import evaluation
-from treadle._tensor.conversion import asarray, cast
-from treadle._tensor.modes import RECORDING, TRACE, changed
+from treadle._tensor import evaluation, views
+from treadle._tensor.conversion import asarray, cast, detached
+from treadle._tensor.modes import TRACE
 from treadle._tensor.tensor import Tensor
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet._modes import RECORDS, taping
@@ -22,7 +22,7 @@ from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, numeric_types
 from treadle.compat.mxnet.context import Context, context_of, placed, usable
-from treadle.compat.mxnet.ndarray import _blocks, _calls
+from treadle.compat.mxnet.ndarray import _calls
 
 Method = Callable[["NDArray", Any], Any]
 
@@ -48,65 +48,50 @@ def _operators(name: str) -> tuple[Method, Method, Method]:
 class NDArray(Partial):
     """An array of at least one axis. Make one with `nd.array`."""
 
-    __slots__ = ("__weakref__", "_base", "_handle", "_seen", "_start", "context")
+    __slots__ = ("__weakref__", "_tensor", "context")
     __array_priority__ = 1000.0
 
     def __init__(self, tensor: Tensor, ctx: Context | None = None) -> None:
         self.context = ctx or context_of(tensor)
-        self._handle = placed(tensor, self.context)
-        # A view is the run of its base's elements from `_start` on, as of the base's value `_seen`.
-        self._base: NDArray | None = None
-        self._start = 0
-        self._seen: Node | None = None
+        self._tensor = placed(tensor, self.context)
 
-    @property
-    def _tensor(self) -> Tensor:
-        base = self._base
-        if base is not None and self._seen is not base._handle._local()._node:
-            with changed(RECORDING, False):
-                self._handle._rebind(_blocks.read(base._handle, self._start, self.shape))
-            self._seen = base._handle._local()._node
-        return self._handle
+    def _reshaped(self, name: str, inplace: bool, *args: Any, **options: Any) -> Any:
+        """The result of an operator that only changes the shape: as a view, if `inplace`."""
+        result = _calls.call(OPERATORS[name], self, *args, **options)
+        if inplace:
+            with taping():
+                result._tensor = self._tensor.reshape(result.shape)
+        return result
 
-    def _view(self, tensor: Tensor, start: int = 0) -> NDArray:
-        view, base = NDArray(tensor, self.context), self if self._base is None else self._base
-        view._base, view._start, view._seen = base, self._start + start, base._handle._local()._node
-        return view
-
-    def _assign(self, value: Tensor) -> None:
-        """Take a new value of the same shape and dtype. Every write goes through here."""
-        source = self._handle._local()._source()
+    def _assign(self, value: Tensor, key: tuple[Any, ...] | None = None) -> None:
+        """Take a new value of the same dtype. Every write goes through here."""
+        source = self._tensor._local()._source()
         if RECORDS.get() and source is not None and not source.spent:
             raise MXNetError(
                 "in-place operations (+=, x[:] = ..., out=) on a recorded array are not supported within "
                 "autograd.record(); write x = x + y, or use autograd.pause()"
             )
         with taping():
-            self._handle._rebind(placed(value, self.context))
-        self._write_through()
-
-    def _write_through(self) -> None:
-        if self._base is not None:
-            whole = self._base._handle
-            with changed(RECORDING, RECORDS.get() and not whole._requires_grad):
-                whole._rebind(_blocks.written(whole, self._start, self._handle))
-            self._seen = whole._local()._node
+            if key is None:
+                self._tensor._rebind(placed(value, self.context))
+            else:
+                self._tensor[key] = value
 
     @property
     def shape(self) -> Shape:
-        return self._handle.shape
+        return self._tensor.shape
 
     @property
     def ndim(self) -> int:
-        return self._handle.ndim
+        return self._tensor.ndim
 
     @property
     def size(self) -> int:
-        return self._handle._local()._node.size
+        return self._tensor._local()._node.size
 
     @property
     def dtype(self) -> Any:
-        return self._handle.dtype.type
+        return self._tensor.dtype.type
 
     @property
     def ctx(self) -> Context:
@@ -127,7 +112,7 @@ class NDArray(Partial):
         tensor = self._tensor
         if TRACE.get() is not None:
             return tensor.numpy().copy()
-        return evaluation.writable_array(tensor._node, tensor.device)
+        return evaluation.writable_array(tensor._local()._node, tensor.device)
 
     def asscalar(self) -> Any:
         if self.size != 1:
@@ -149,7 +134,7 @@ class NDArray(Partial):
         return self.asnumpy().astype(dtype or self.dtype, copy=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NDArray, (self._tensor.detach(), self.context)
+        return NDArray, (detached(self._tensor), self.context)
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -165,7 +150,7 @@ class NDArray(Partial):
                 return NDArray(self._tensor.copy(), usable(other))
             if other.shape != self.shape:
                 raise MXNetError(f"copyto: shape {self.shape} is not the target's, {other.shape}")
-            other._assign(cast(self._tensor, other._handle.dtype))
+            other._assign(cast(self._tensor, other._tensor.dtype))
         return other
 
     def as_in_context(self, context: Context) -> NDArray:
@@ -186,19 +171,16 @@ class NDArray(Partial):
         """A view. Sizes may be MXNet's codes: 0 keeps, -1 infers, -2 keeps the rest, -3 merges, -4 splits."""
         if shape:
             options["shape"] = shape[0] if len(shape) == 1 else shape
-        return self._view(_calls.call(OPERATORS["Reshape"], self, **options)._handle)
+        return self._reshaped("Reshape", True, **options)  # type: ignore[no-any-return]
 
     def flatten(self, inplace: bool = False) -> Any:
-        result = _calls.call(OPERATORS["Flatten"], self)
-        return self._view(result._handle) if inplace else result
+        return self._reshaped("Flatten", inplace)
 
     def expand_dims(self, axis: int, inplace: bool = False) -> Any:
-        result = _calls.call(OPERATORS["expand_dims"], self, axis)
-        return self._view(result._handle) if inplace else result
+        return self._reshaped("expand_dims", inplace, axis)
 
     def squeeze(self, axis: Any = None, inplace: bool = False) -> Any:
-        result = _calls.call(OPERATORS["squeeze"], self, axis)
-        return self._view(result._handle) if inplace else result
+        return self._reshaped("squeeze", inplace, axis)
 
     def transpose(self, *axes: Any, **options: Any) -> Any:
         if axes:
@@ -222,23 +204,22 @@ class NDArray(Partial):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key: Any) -> NDArray:
+        """A view where the selection is one run of the elements, and otherwise a copy."""
         entries = _entries(key)
         with taping():
-            part = self._tensor[entries]
+            part = self._tensor[entries if any(x is ... for x in entries) else (*entries, ...)]
             part = part if part.ndim else part.reshape(1)
-        start = _blocks.start_of(self.shape, entries) if part.size else None
-        return NDArray(part, self.context) if start is None else self._view(part, start)
+            is_run = all(x is None or x is ... or type(x) in (int, slice) for x in entries)
+            return NDArray(part if is_run and views.is_contiguous(part) else part.copy(), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        dtype = self._handle.dtype
+        dtype = self._tensor.dtype
         if isinstance(value, NDArray):
             value = value._tensor
         elif isinstance(value, numeric_types):
             value = scalar_as(value.item() if isinstance(value, np.generic) else value, dtype)
         with taping():
-            result = self._tensor.copy()
-            result[_entries(key)] = asarray(value, dtype)
-        self._assign(result)
+            self._assign(asarray(value, dtype), _entries(key))
 
     # Gradients.
 
@@ -252,28 +233,29 @@ class NDArray(Partial):
             raise ArgumentError(f"grad_req is 'write', 'add' or 'null', not {request!r}")
         leaf = self._tensor
         if not isinstance(leaf, Variable):
-            leaf = self._handle = Variable(leaf._local()._node, leaf.device)
+            former, leaf = leaf._local(), Variable(leaf._local()._node, leaf.device)
+            self._tensor = views.share(leaf, former, (), detach=True) if views.is_shared(former) else leaf
         leaf.gradient, leaf.request, leaf.fresh = gradient, request, False
         leaf.requires_grad = request != "null" and dtypes.is_float(leaf.dtype)
 
     @property
     def grad(self) -> NDArray | None:
-        leaf = self._handle
+        leaf = self._tensor
         return leaf.gradient if isinstance(leaf, Variable) and leaf.request != "null" else None
 
     @property
     def _fresh_grad(self) -> bool:
         """Whether `backward` has written the gradient since a trainer last cleared this."""
-        return isinstance(self._handle, Variable) and self._handle.fresh
+        return isinstance(self._tensor, Variable) and self._tensor.fresh
 
     @_fresh_grad.setter
     def _fresh_grad(self, fresh: bool) -> None:
-        if isinstance(self._handle, Variable):
-            self._handle.fresh = fresh
+        if isinstance(self._tensor, Variable):
+            self._tensor.fresh = fresh
 
     def detach(self) -> NDArray:
         """A view that is off the tape."""
-        return self._view(self._tensor.detach())
+        return NDArray(self._tensor.detach(), self.context)
 
     def backward(self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         from treadle.compat.mxnet import autograd  # which imports this module
@@ -318,7 +300,7 @@ def _entries(key: Any) -> tuple[Any, ...]:
 def _entry(item: Any) -> Any:
     """Arrays of any dtype hold positions, so there are no masks."""
     if isinstance(item, NDArray):
-        return cast(item._tensor.detach(), dtypes.int64)
+        return cast(detached(item._tensor), dtypes.int64)
     if isinstance(item, np.ndarray | list | tuple | range):
         return np.asarray(item).astype(np.int64)
     return operator.index(item) if isinstance(item, int | np.integer) else item

@@ -9,6 +9,7 @@ import numpy as np
 
 from treadle._errors import ArgumentTypeError
 from treadle._tensor import tape
+from treadle._tensor.conversion import alias
 from treadle._tensor.devices import beside
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._modes import RECORDS, taping
@@ -25,13 +26,9 @@ def call(operator: Operator, /, *args: Any, out: Any = None, name: Any = None, *
     ctx = given[0].context if given else usable(attributes.get("ctx"))
     with taping(), beside([device_of(ctx)]):
         tensors = [None if x is None else x._tensor for x in arrays]
-        before = [x._tensor._local()._node for x in given] if operator.writes else []
-        results = operator(*tensors, **attributes)
+        results = [alias(x) for x in operator(*tensors, **attributes)]  # no operator gives a view
         if RECORDS.get():
             _keep_on_tape(results, [x._tensor for x in given])
-    for array, node in zip(given, before, strict=False):
-        if array._handle._local()._node is not node:
-            array._write_through()
     if out is not None:
         return _written(operator.name, out, results)
     outputs = [_array.NDArray(x, ctx) for x in results]
