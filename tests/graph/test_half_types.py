@@ -25,6 +25,15 @@ CASES = {
     "a broadcast factor": (lambda w: w * like(w, SIGNS * 512) * 512, [2**-10]),
     "a broadcast divisor": (lambda w: like(w, [40_000, 40_000]) / w * 1024, [2048]),
     "a power": (lambda x: x**-2, [2**-4.5]),
+    "a leaf used often": (lambda x: tr.stack([x * 1 for _ in range(300)]), [1]),
+    "uses that cancel": (
+        lambda x: tr.stack([x * -40_000, x * 40_000, x * 40_000, x * 40_000, x * -40_000]),
+        [1],
+    ),
+    "slices that cancel": (
+        lambda x: tr.stack([y[0] * s for y in [x * 1] for s in (-4e4, 4e4, 4e4, 4e4, -4e4)]),
+        [1, 1],
+    ),
     "tile": (lambda x: tr.tile(x, MANY) * 0.25, [1]),
     "gather": (lambda x: x[FIRST] * 0.25, [1, 2]),
     "scatter_add": (lambda x: tr.scatter_add(x[:1], FIRST, x), ONES / 4),

@@ -25,8 +25,8 @@ def pull_back(operation: Operation, cotangent: Node, result: Node, inputs: Seque
 def accumulate(total: Node, part: Node) -> Node:
     """Add cotangents. That of a slice is zero elsewhere, so n slices cost n small writes, not n full sums."""
     if isinstance(part.operation, Update) and _is_zero(part.inputs[0]):
-        return part.operation(total, crop(total, part.operation.region) + part.inputs[1])
-    return total + part
+        return part.operation(total, crop(total, part.operation.region) + cast(part.inputs[1], total.dtype))
+    return total + cast(part, total.dtype)
 
 
 def _is_zero(x: Node) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from treadle._errors import GradientError
-from treadle._graph.elementwise import ADD
+from treadle._graph.dtypes import HALVES, DType, float32
+from treadle._graph.elementwise import ADD, Cast
 from treadle._graph.gradient import accumulate, pull_back
 from treadle._graph.node import Node, placeholder
 from treadle._graph.walk import topological
@@ -108,13 +109,35 @@ def record_results(
     return [Entry([joint], lambda g, number=number: [{number: g}]) for number in range(count)]  # type: ignore[misc]
 
 
+class _Sums:
+    """Cotangents, added as they arrive. Half types are carried in float32, and round only when taken."""
+
+    def __init__(self, seeds: Mapping[Any, Tensor]) -> None:
+        self.totals: dict[Any, Any] = dict(seeds)
+        self._halves: dict[Any, DType] = {}
+
+    def add(self, key: Any, part: Any) -> None:
+        total = self.totals.get(key)
+        if isinstance(total, Tensor) and total.dtype in HALVES:
+            self._halves[key], total = total.dtype, _cast(total, float32)
+        self.totals[key] = add(total, part)
+
+    def take(self, key: Any) -> Any:
+        total = self.totals.pop(key)
+        return _cast(total, self._halves[key]) if key in self._halves else total
+
+
+def _cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else dispatch.apply(Cast(dtype), x)
+
+
 def propagate(
     seeds: Mapping[Entry, Tensor], order: Sequence[Entry], wanted: Collection[Entry]
 ) -> dict[Entry, Tensor]:
     """Carry cotangents back through `order`, a topological order of entries, to those that are `wanted`."""
-    cotangents: dict[Entry, Any] = dict(seeds)
+    cotangents = _Sums(seeds)
     for entry in reversed(order):
-        if entry in wanted or entry not in cotangents:
+        if entry in wanted or entry not in cotangents.totals:
             continue
         if entry.pull is None:
             raise GradientError(
@@ -122,20 +145,19 @@ def propagate(
                 "pass retain_graph=True to that one, or detach() what you carry over"
             )
         pull = entry.derive if isinstance(entry, Primitive) else entry.pull
-        for parent, part in zip(entry.parents, pull(cotangents.pop(entry)), strict=True):
+        for parent, part in zip(entry.parents, pull(cotangents.take(entry)), strict=True):
             if parent is not None and part is not None:
-                cotangents[parent] = add(cotangents.get(parent), part)
-    return {entry: cotangents[entry] for entry in wanted if entry in cotangents}
+                cotangents.add(parent, part)
+    return {entry: cotangents.take(entry) for entry in wanted if entry in cotangents.totals}
 
 
 def gradients(seeds: Mapping[Entry, Tensor], order: Sequence[Entry]) -> dict[Tensor, Tensor]:
     """The gradient of each leaf tensor in `order`."""
     leaves = {entry: entry.tensor for entry in order if isinstance(entry, Leaf)}
-    totals: dict[Tensor, Tensor] = {}
+    sums = _Sums({})
     for leaf, part in propagate(seeds, order, leaves.keys()).items():
-        tensor = leaves[leaf]  # type: ignore[index]
-        totals[tensor] = add(totals.get(tensor), part)
-    return totals
+        sums.add(leaves[leaf], part)  # type: ignore[index]
+    return {tensor: sums.take(tensor) for tensor in list(sums.totals)}
 
 
 def add(total: Any, part: Any) -> Any:
@@ -144,5 +166,5 @@ def add(total: Any, part: Any) -> Any:
     if isinstance(part, dict):
         return total | part
     if RECORDING.get():
-        return dispatch.apply(ADD, total, part)
+        return dispatch.apply(ADD, total, _cast(part, total.dtype))
     return dispatch.lazy(accumulate(total._local()._node, part._local()._node), part._device)
