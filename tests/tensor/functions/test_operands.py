@@ -22,6 +22,12 @@ CASES = {
         name: lambda x, given, name=name: getattr(tr, name)(given, dtype=x.dtype)
         for name in ("sum", "prod", "mean", "cumsum", "cumprod", "cumulative_sum", "cumulative_prod")
     },
+    "broadcast_arrays": lambda x, given: tr.broadcast_arrays(given, x)[0],
+    "linear's weight": lambda x, given: F.linear(x, [given, given]),
+    "linear's bias": lambda x, given: F.linear(x, x, given),
+    "conv's weight": lambda x, given: F.conv1d(x, [[given, given]]),
+    "conv's bias": lambda x, given: F.conv1d(x, x[..., None], given),
+    "conv_transpose's bias": lambda x, given: F.conv_transpose1d(x, x[..., None], given),
     "prelu's slopes": lambda x, given: F.prelu(-x, given),
     "prelu's input": lambda x, given: F.prelu(given, x[0, :1]),
     "probabilities": lambda x, given: F.cross_entropy(x[0], given),

@@ -19,6 +19,7 @@ from treadle._tensor.functions.arguments import (
     axis_numbers,
     integers,
 )
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import flattened, reshaped
 from treadle._tensor.tensor import Tensor
 
@@ -142,6 +143,6 @@ def broadcast_shapes(*sizes: Sizes) -> Shape:
 
 def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
     """The tensors, broadcast to one shape."""
-    tensors = [asarray(x) for x in arrays]
+    tensors = [beside(x, *arrays) for x in arrays]
     shape = shapes.broadcast_shapes("broadcast_arrays", [x.shape for x in tensors])
     return [views.view(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors]

@@ -6,6 +6,7 @@ from typing import Any
 from treadle._errors import ArgumentError, ShapeError
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.arguments import check_option
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.neural import linear, windows
 from treadle._tensor.tensor import Tensor
 from treadle.nn.functional._arguments import Sizes, batched, like_weight, named, optional, per_axis, window
@@ -33,7 +34,7 @@ def _conv(rank: int) -> Callable[..., Tensor]:
 
         `padding` may also be "valid" (none) or "same" (keep the size).
         """
-        weight = asarray(weight)
+        weight = beside(weight, input, bias)
         _check_filters(name, weight, rank)
         x, restore = batched(name, like_weight(name, input, weight), rank)
         sliding = window(
@@ -45,7 +46,7 @@ def _conv(rank: int) -> Callable[..., Tensor]:
             if set(sliding.stride) != {1}:
                 raise ArgumentError(f"{name}: padding='same' needs a stride of 1, not {stride}")
             sliding = windows.pad_same(sliding, x.shape[2:])
-        return restore(linear.conv(x, weight, optional(bias), sliding, groups))
+        return restore(linear.conv(x, weight, optional(bias, weight), sliding, groups))
 
     return conv
 
@@ -65,7 +66,7 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
         dilation: Sizes = 1,
     ) -> Tensor:
         """A convolution's adjoint. Filters are `[in_channels, out_channels / groups, *kernel_size]`."""
-        weight = asarray(weight)
+        weight = beside(weight, input, bias)
         _check_filters(name, weight, rank)
         x, restore = batched(name, like_weight(name, input, weight), rank)
         sliding = window(name, rank, weight.shape[2:], stride, padding, dilation)
@@ -76,7 +77,7 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
             raise ArgumentError(
                 f"{name}: output_padding {extra} must be less than the stride or the dilation"
             )
-        return restore(linear.conv_transpose(x, weight, optional(bias), sliding, groups, extra))
+        return restore(linear.conv_transpose(x, weight, optional(bias, weight), sliding, groups, extra))
 
     return conv_transpose
 

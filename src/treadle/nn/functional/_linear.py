@@ -7,6 +7,7 @@ from treadle._graph import dtypes
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.indexing import as_index
+from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import gathered
 from treadle._tensor.neural import linear as core
 from treadle._tensor.tensor import Tensor
@@ -15,8 +16,8 @@ from treadle.nn.functional._arguments import like_weight, optional
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     """`input @ weight.T + bias`."""
-    weight = asarray(weight)
-    return core.linear(like_weight("linear", input, weight), weight, optional(bias))
+    weight = beside(weight, input, bias)
+    return core.linear(like_weight("linear", input, weight), weight, optional(bias, weight))
 
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
