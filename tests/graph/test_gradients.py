@@ -70,6 +70,8 @@ CASES = [
     (reduction.Sort(0), distinct(4, 2)),
     (Matmul(), distinct(2, 1, 3, 2), distinct(3, 2, 4)),
     (Matmul(), distinct(2, 3, 2), distinct(2, 4)),
+    (Matmul("left"), with_zero(distinct(2, 3, 2), 1), distinct(2, 4)),
+    (composites.MaskedScores(), distinct(2, 3, 2), distinct(2, 4)),
     (AbsorbingMultiply("left"), with_zero(distinct(2, 3), 1), distinct(3)),
     (CONV, distinct(2, 4, 5, 3), distinct(4, 2, 3, 2)),
     (ConvTranspose(CONV, (5, 3)), distinct(1, 4, 2, 4), distinct(4, 1, 3, 2)),

@@ -70,3 +70,73 @@ def test_padded_memory_reaches_no_result_or_gradient_of_multihead_attention(need
 
     for got, wanted in zip(results(value), results(0), strict=True):
         assert_array_equal(got, wanted)
+
+
+def attention_results(q, k, v, cotangent, **options):
+    leaves = [nn.Parameter(tr.asarray(x)) for x in (q, k, v)]
+    tr.random.seed(0)
+    y = F.scaled_dot_product_attention(*leaves, **options)
+    y.backward(tr.asarray(cotangent))
+    return [y.numpy(), *(x.grad.numpy() for x in leaves)]
+
+
+@each_value
+@pytest.mark.parametrize("device", ["cpu", "reference", "cuda"])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 40), (13, 40), (7, 2500)])
+def test_keys_that_no_query_sees_reach_no_result_or_gradient(queries, keys, device, value, card):
+    mask = normal(2, 1, queries, keys) > -1
+    mask[..., 5::7] = False
+    q, cotangent = normal(2, 2, queries, 8), normal(2, 2, queries, 20)
+    k, v = normal(2, 2, keys, 8), normal(2, 2, keys, 20)
+    with tr.settings(device=device):
+        clean = attention_results(q, k, v, cotangent, attn_mask=mask)
+        k[:, :, 5::7] = v[:, :, 5::7] = value
+        for got, wanted in zip(attention_results(q, k, v, cotangent, attn_mask=mask), clean, strict=True):
+            assert_allclose(got, wanted, rtol=1e-6, atol=1e-7, equal_nan=False)
+
+
+@each_value
+@pytest.mark.parametrize("dropout", [0, 0.3])
+@pytest.mark.parametrize("spoilt", range(4), ids=["query", "key", "value", "cotangent"])
+def test_packed_sequences_do_not_spoil_each_other(spoilt, dropout, value):
+    second = np.arange(30) >= 11
+    inputs = [normal(8, 30, 16, seed=seed) for seed in range(4)]
+    options = {"attn_mask": second == second[:, None], "dropout_p": dropout}
+    clean = attention_results(*inputs, **options)
+    inputs[spoilt][:, 4, 3] = value
+    for got, wanted in zip(attention_results(*inputs, **options), clean, strict=True):
+        assert_array_equal(got[:, second], wanted[:, second])
+
+
+@each_value
+@pytest.mark.parametrize("device", ["cpu", "reference", "cuda"])
+def test_a_later_token_reaches_no_earlier_result_or_its_gradients(device, value, card):
+    q, k, v, cotangent = (normal(8, 30, 16, seed=seed) for seed in range(4))
+    cotangent[:, 20:] = 0
+    with tr.settings(device=device):
+        clean = attention_results(q, k, v, cotangent, is_causal=True)
+        q[:, 20:] = k[:, 20:] = v[:, 20:] = value
+        y, *gradients = attention_results(q, k, v, cotangent, is_causal=True)
+    assert_allclose(y[:, :20], clean[0][:, :20], rtol=1e-6, atol=1e-7)
+    for got, wanted in zip(gradients, clean[1:], strict=True):
+        assert_allclose(got, wanted, rtol=1e-6, atol=1e-7, equal_nan=False)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("device", ["cpu", "reference", "cuda"])
+def test_a_bad_value_reaches_the_queries_that_see_it(device, value, card):
+    q, k, v = (normal(8, 30, 16, seed=seed) for seed in range(3))
+    with tr.settings(device=device):
+        wanted = F.scaled_dot_product_attention(q, k, v, is_causal=True).numpy().copy()
+        v[:, 20, 3] = wanted[:, 20:, 3] = value
+        assert_allclose(F.scaled_dot_product_attention(q, k, v, is_causal=True).numpy(), wanted, atol=1e-6)
+        k[:, 25, 0] = wanted[:, 25:] = np.nan
+        assert_allclose(F.scaled_dot_product_attention(q, k, v, is_causal=True).numpy(), wanted, atol=1e-6)
+
+
+def test_masked_attention_is_one_kernel():
+    x, mask = normal(64, 96, 16), normal(96, 96) > 0
+    with tr.settings(device="cpu", threads=2):
+        assert "chain" in str(
+            tr.explain(lambda x, mask: F.scaled_dot_product_attention(x, x, x, mask), x, mask)
+        )

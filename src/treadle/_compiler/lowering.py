@@ -78,4 +78,5 @@ def _product(node: Node, a: Node, b: Node, machine: Machine) -> Node:
             return convolutions.convolve_transposed(conv, spatial, a, b, machine)
         case ConvWeightGradient(conv):
             return convolutions.weight_gradient(conv, a, b, machine)
-    return products.matmul(a, b, machine)
+    assert isinstance(node.operation, Matmul)
+    return products.matmul(a, b, machine, node.operation.absorbing)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import int32
 from treadle._graph.node import Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes
@@ -54,6 +55,7 @@ class Contract(Operation):
 
     depth_axes: int
     columns: int
+    absorbing: Absorbing | None = None
 
     def infer(self, a: Node, packed: Node) -> Signature:
         rows = broadcast_shapes("contract", [a.shape[: a.ndim - self.depth_axes], packed.shape[:-3]])

@@ -3,11 +3,13 @@
 import math
 
 from treadle._compiler.operations import Contiguous, Contract, Machine, Pack
+from treadle._graph.absorbing import Absorbing, AbsorbingMultiply
 from treadle._graph.dtypes import is_float
-from treadle._graph.matmul import Matmul
+from treadle._graph.elementwise import ABS, NOT_EQUAL, where
+from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import broadcast, move_axis, narrow, reshape, transpose
 from treadle._graph.node import Node
-from treadle._graph.reduction import total
+from treadle._graph.reduction import Reduce, total
 from treadle._graph.shapes import inverse, with_rank
 
 SHORTEST_PART = 1024
@@ -15,28 +17,57 @@ LONGEST_PART = 1 << 16
 FEW_ROWS = 2
 
 
-def matmul(a: Node, b: Node, machine: Machine) -> Node:
+def matmul(a: Node, b: Node, machine: Machine, absorbing: Absorbing | None = None) -> Node:
+    if absorbing and machine.accelerator:
+        return _around_bad_values(a, b, machine, absorbing)
     rank = max(a.ndim, b.ndim)
     batch = with_rank(b.shape, rank)[:-2]
-    return contract(reshape(a, with_rank(a.shape, rank)), reshape(b, (*batch, 1, *b.shape[-2:])), 1, machine)
+    a, b = reshape(a, with_rank(a.shape, rank)), reshape(b, (*batch, 1, *b.shape[-2:]))
+    return contract(a, b, 1, machine, absorbing)
 
 
-def contract(a: Node, b: Node, depth_axes: int, machine: Machine) -> Node:
+def _around_bad_values(a: Node, b: Node, machine: Machine, absorbing: Absorbing) -> Node:
+    """A BLAS cannot skip terms, so it gets only finite ones. The others are then added to their readers."""
+    (finite_b, bad_b), (finite_a, bad_a) = _parted(b), _parted(a)
+    if absorbing == "left":  # weights, which keep an infinity's sign
+        return matmul(a, finite_b, machine) + _reached(a, bad_b)
+    reached = _reached(a, bad_b) + swap(_reached(swap(b), swap(bad_a)))
+    return matmul(finite_a, finite_b, machine) + reached * 0
+
+
+def _parted(x: Node) -> tuple[Node, Node]:
+    finite = ABS(x) < math.inf
+    return where(finite, x, 0), where(finite, 0, x)
+
+
+def _reached(a: Node, bad: Node) -> Node:
+    """The sum of all `bad` rows, for each row of `a` that reads one of them."""
+    spoilt = swap(Reduce("maximum", (bad.ndim - 1,))(NOT_EQUAL(bad, 0)))
+    reads = NOT_EQUAL(a, 0) & spoilt
+    return where(Reduce("maximum", (reads.ndim - 1,))(reads), total(bad, (bad.ndim - 2,)), 0)
+
+
+def contract(a: Node, b: Node, depth_axes: int, machine: Machine, absorbing: Absorbing | None = None) -> Node:
     """`[*rows, *depth]` times `[*batch, *depth, columns]`, where `batch` and `rows` have one rank."""
     lead, columns = a.ndim - depth_axes, b.shape[-1]
     depth = math.prod(a.shape[lead:])
     uses = math.prod(n for n, size in zip(a.shape[:lead], b.shape, strict=False) if size == 1)
     unpacked = columns == 1 or depth == 1 or (uses <= FEW_ROWS and b.traced)  # nothing would repay packing
     if unpacked or (machine.accelerator and not is_float(a.dtype)):
-        sums = total(reshape(a, (*a.shape, 1)) * b, tuple(range(lead, a.ndim)) if depth > 1 else ())
+        terms = reshape(a, (*a.shape, 1)) * b
+        if absorbing:  # at full size, the tests for zero are made in registers, and not stored
+            terms = AbsorbingMultiply(absorbing).expand(*(broadcast(x, terms.shape) for x in terms.inputs))
+        sums = total(terms, tuple(range(lead, a.ndim)) if depth > 1 else ())
         return reshape(sums, (*sums.shape[:lead], columns))
     # A long sum with few results leaves threads idle; in parts, it is also more exact.
     part = min(max(SHORTEST_PART, uses * columns // 16), LONGEST_PART // 2)
     if depth > (2 * part if b.traced else LONGEST_PART):
-        return _in_parts(a, b, depth_axes, part, machine)
+        return _in_parts(a, b, depth_axes, part, machine, absorbing)
     if machine.accelerator:
         return _as_matmul(a, b, lead)
-    return Contract(depth_axes, columns)(a, pack(b, depth_axes, uses if b.traced else None, machine))
+    return Contract(depth_axes, columns, absorbing)(
+        a, pack(b, depth_axes, uses if b.traced else None, machine)
+    )
 
 
 def _as_matmul(a: Node, b: Node, lead: int) -> Node:
@@ -60,7 +91,9 @@ def pack(b: Node, depth_axes: int, uses: int | None, machine: Machine) -> Node:
     return Pack(depth_axes, lanes * -(-vectors // panels), lanes, uses)(b)
 
 
-def _in_parts(a: Node, b: Node, depth_axes: int, part: int, machine: Machine) -> Node:
+def _in_parts(
+    a: Node, b: Node, depth_axes: int, part: int, machine: Machine, absorbing: Absorbing | None
+) -> Node:
     """Cut the first depth axis into blocks, multiply those as a batch, and add the results."""
     lead = a.ndim - depth_axes
     size = a.shape[lead]
@@ -73,9 +106,9 @@ def _in_parts(a: Node, b: Node, depth_axes: int, part: int, machine: Machine) ->
         x = narrow(x, lead, range(size - rest))
         return move_axis(reshape(x, (*x.shape[:lead], count, *inner, *x.shape[lead + 1 :])), lead, 0)
 
-    parts = contract(blocks(a), blocks(b), depth_axes - (block == 1), machine)
+    parts = contract(blocks(a), blocks(b), depth_axes - (block == 1), machine, absorbing)
     result = reshape(total(parts, (0,) if count > 1 else ()), parts.shape[1:])
     if rest:
         last = range(size - rest, size)
-        result += contract(narrow(a, lead, last), narrow(b, lead, last), depth_axes, machine)
+        result += contract(narrow(a, lead, last), narrow(b, lead, last), depth_axes, machine, absorbing)
     return result

@@ -72,7 +72,7 @@ def _multiply_transposed(node: Node, alone: Container[Node]) -> Node:
     """`(a @ b).mT` is `b.mT @ a.mT`, which is stored the way it is read. Every Linear's gradient has one."""
     if node.operation == Transpose((1, 0)):
         product = node.inputs[0]
-        if isinstance(product.operation, Matmul) and product in alone:
+        if product.operation == Matmul() and product in alone:
             return Matmul()(*[_simplified(swap(x)) for x in reversed(product.inputs)])
     return node
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph import dtypes
+from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.composite import Composite
 from treadle._graph.elementwise import (
     AT_LEAST,
@@ -24,7 +25,7 @@ from treadle._graph.elementwise import (
 )
 from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import positions
-from treadle._graph.node import Gradients, Node, Signature, constant
+from treadle._graph.node import Gradients, Node, Signature
 from treadle._graph.reduction import Reduce, total
 
 
@@ -193,26 +194,44 @@ class Attention(Composite):
             raise ShapeError(
                 f"attention: query {query.shape}, key {key.shape} and value {value.shape} do not fit"
             )
-        scores = Matmul()(widen(query), swap(widen(key))) * self.scale
+        masked = self.causal or bias is not None
+        scores = (MaskedScores() if masked else Matmul())(widen(query), swap(widen(key))) * self.scale
+        if bias is not None:
+            scores = where(EQUAL(bias, -math.inf), -math.inf, scores + widen(bias))
         last = scores.ndim - 1
         if self.causal:
             scores = where(
                 positions(scores.shape, last - 1) < positions(scores.shape, last), -math.inf, scores
             )
-        if bias is None:
-            weights = Softmax(last)(scores)
-        else:
-            weights = MaskedSoftmax(max(last, bias.ndim - 1))(scores + widen(bias))
-        return cast(Matmul()(weights, widen(value)), query.dtype)
+        weights = (MaskedSoftmax(last, bias is not None) if masked else Softmax(last))(scores)
+        return cast(Matmul("left" if masked else None)(weights, widen(value)), query.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class MaskedScores(Composite):
+    """A product of which a mask hides some results. Their cotangents of zero read nothing."""
+
+    costly = True
+
+    def expand(self, a: Node, b: Node) -> Node:
+        return Matmul()(a, b)
+
+    def gradient(self, g: Node, y: Node, a: Node, b: Node) -> Gradients:
+        return Matmul("both").gradient(g, y, a, b)
 
 
 @dataclass(frozen=True, slots=True)
 class MaskedSoftmax(Softmax):
-    """Softmax that gives zeros, not NaN, for a row of -inf."""
+    """Softmax in which -inf has the weight and the gradient zero, even beside a NaN or in a row of -inf."""
+
+    may_hide_rows: bool = True
 
     def expand(self, x: Node) -> Node:
         wide = widen(x)
         top = Reduce("maximum", (self.axis,))(wide)
-        empty = EQUAL(top, -math.inf)
-        powers = EXP(wide - where(empty, 0, top))
-        return cast(powers * where(empty, constant(0, wide.dtype), 1 / total(powers, (self.axis,))), x.dtype)
+        powers = EXP(wide - where(top > -math.inf, top, 0))
+        return cast(AbsorbingMultiply("left")(powers, 1 / total(powers, (self.axis,))), x.dtype)
+
+    def gradient(self, g: Node, y: Node, x: Node) -> Gradients:
+        g, y, times = widen(g), widen(y), AbsorbingMultiply("both")
+        return [times(y, g - total(times(y, g), (self.axis,)))]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from treadle._errors import ShapeError
+from treadle._graph.absorbing import Absorbing
 from treadle._graph.elementwise import widen
 from treadle._graph.movement import move_axis, reshape
 from treadle._graph.node import Gradients, Node, Operation, Signature
@@ -13,6 +14,8 @@ from treadle._graph.shapes import broadcast_shapes, common_dtype
 class Matmul(Operation):
     """`a @ b` for operands of two or more axes. The leading axes broadcast."""
 
+    absorbing: Absorbing | None = None
+    """If given, the zeros of both operands absorb in the gradient."""
     costly = True
 
     def infer(self, a: Node, b: Node) -> Signature:
@@ -27,10 +30,11 @@ class Matmul(Operation):
     def gradient(self, g: Node, result: Node, a: Node, b: Node) -> Gradients:
         if a.shape[:-2] != b.shape[:-2]:  # products are summed over a broadcast, and round only after that
             g, a, b = map(widen, (g, a, b))
-        for_a = self(g, swap(b))
+        times = Matmul("both") if self.absorbing else self
+        for_a = times(g, swap(b))
         if b.ndim == 2 and a.size and g.size:  # one long product, instead of a sum of many short ones
             a, g = (reshape(x, (x.size // x.shape[-1], x.shape[-1])) for x in (a, g))
-        return for_a, self(swap(a), g)
+        return for_a, times(swap(a), g)
 
 
 def swap(x: Node) -> Node:

@@ -83,3 +83,16 @@ def test_the_slopes_of_prelu_line_up_with_the_leading_axes():
 def test_a_symbol_keeps_an_axis_of_none():
     (y,) = mx.sym.sort(mx.sym.var("data"), axis=None).eval(data=nd.array([[4, 3], [2, 1]]))
     assert y.asnumpy().ravel().tolist() == [1, 2, 3, 4]
+
+
+def test_interleaved_attention_reads_no_key_past_the_length():
+    def attend(x):
+        scores = nd.contrib.interleaved_matmul_selfatt_qk(x, heads=1)
+        weights = nd.softmax(scores, nd.full((1, 5), 3, dtype="int32"), use_length=True)
+        return nd.contrib.interleaved_matmul_selfatt_valatt(x, weights, heads=1)[:3]
+
+    data = np.random.default_rng(0).standard_normal((5, 1, 12))
+    padded = data.copy()
+    padded[3:, :, 4:] = np.nan
+    for got, wanted in zip(value_and_gradient(attend, padded), value_and_gradient(attend, data), strict=True):
+        assert_allclose(got, wanted, equal_nan=False)

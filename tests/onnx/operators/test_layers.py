@@ -1,6 +1,7 @@
 """Norms, activations, losses, attention and recurrent layers, beyond ONNX's node cases."""
 
 import numpy as np
+import pytest
 
 import treadle as tr
 from tests.onnx.operators.nodes import Node, between, each, each_refusal, floats, ints, normal
@@ -117,3 +118,18 @@ def test_recurrent_options_match_onnxruntime(node):
 )
 def test_refusals(node, message):
     node.check_refused(message)
+
+
+@pytest.mark.parametrize("fill", [np.nan, np.inf, 1e20])
+@pytest.mark.parametrize("options", [{}, {"is_causal": 1}, {"softcap": 2.0}], ids=str)
+def test_attention_reads_nothing_past_the_valid_length_of_a_cache(options, fill):
+    def results(cache):
+        node = Node("Attention", q, cache, cache, None, None, None, lengths, opset=24, **options)
+        module = tr.onnx.load(node.model)
+        gradient = tr.grad(lambda cache: module(q, cache, cache, lengths).sum())(tr.asarray(cache))
+        return *node.run(), gradient.numpy()
+
+    q, cache, lengths = normal(2, 4, 5, 8), normal(2, 2, 16, 8), np.int64([6, 11])
+    filled = np.where(np.arange(16)[:, None] < lengths[:, None, None, None], cache, np.float32(fill))
+    for got, wanted in zip(results(filled), results(cache), strict=True):
+        np.testing.assert_allclose(got, wanted, equal_nan=False)

@@ -10,6 +10,7 @@ import numpy as np
 from treadle._backends.reference.elementwise import convert, elementwise
 from treadle._errors import ShapeError, out_of_bounds
 from treadle._graph import dtypes
+from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.composite import Composite
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.dtypes import DType
@@ -71,7 +72,6 @@ _compute.register(Broadcast, lambda broadcast, x: np.broadcast_to(x, broadcast.s
 _compute.register(Slice, lambda part, x: x[as_slices(part.region)])
 _compute.register(Concat, lambda concat, *parts: np.concatenate(parts, concat.axis))
 _compute.register(Gather, lambda _, x, *indices: x[indices])
-_compute.register(Matmul, lambda _, a, b: _wide(a) @ _wide(b))
 _compute.register(
     Scan, lambda scan, x: getattr(np, scan.kind).accumulate(_wide(x), scan.axis, _wide(x).dtype)
 )
@@ -85,6 +85,16 @@ def _wide(x: Array) -> Array:
 
 def _sortable(x: Array) -> Array:
     return x.astype(dtypes.accumulator(x.dtype), copy=False)  # NumPy misplaces the NaNs of bfloat16
+
+
+@_compute.register
+def _matmul(matmul: Matmul, a: Array, b: Array) -> Any:
+    a, b = _wide(a), _wide(b)
+    result = a @ b
+    if not matmul.absorbing or not np.isnan(result).any():
+        return result
+    times = AbsorbingMultiply(matmul.absorbing)
+    return sum(_composite(times, a[..., k, None], b[..., k, None, :]) for k in range(a.shape[-1]))
 
 
 @_compute.register

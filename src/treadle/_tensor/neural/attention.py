@@ -4,8 +4,9 @@ import math
 
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph import dtypes
-from treadle._graph.composites import Attention, MaskedSoftmax
+from treadle._graph.composites import Attention, MaskedScores, MaskedSoftmax
 from treadle._graph.dtypes import DType
+from treadle._graph.matmul import Matmul
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.dispatch import apply
@@ -39,15 +40,12 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, causal: bool = False
 ) -> Tensor:
     """With `causal`, query i sees keys 0 to i. A query that sees no key gives zeros."""
-    if bias is not None and bias.shape[-2:-1] in ((), (1,)):
-        seen = (bias != -math.inf).reshape(*bias.shape[:-2], math.prod(bias.shape[-2:]), 1)
-        key, value = xp.where(seen, key, 0), xp.where(seen, value, 0)
     return apply(Attention(scale, causal), query, key, value, *([] if bias is None else [bias]))
 
 
 def scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
     """The first step of `attend`, widened, for callers that alter or return what lies between."""
-    return widen(query) @ widen(key).mT * scale
+    return apply(MaskedScores(), widen(query), widen(key).mT) * scale
 
 
 def causal_mask(queries: int, keys: int) -> Tensor:
@@ -65,8 +63,8 @@ def weights(biased_scores: Tensor) -> Tensor:
 
 
 def mix(weights: Tensor, value: Tensor) -> Tensor:
-    """The last step of `attend`, which gives the dtype of `value`."""
-    return cast(weights @ widen(value), value.dtype)
+    """The last step of `attend`, which gives the dtype of `value`. A weight of zero reads nothing."""
+    return cast(apply(Matmul("left"), widen(weights), widen(value)), value.dtype)
 
 
 def remember(

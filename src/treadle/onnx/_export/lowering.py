@@ -76,6 +76,8 @@ def _composite(composite: Composite, x: Node, *others: Node) -> Rule | None:
 
 @_rule.register
 def _masked_softmax(softmax: MaskedSoftmax, x: Node) -> Rule:
+    if not softmax.may_hide_rows:
+        return Softmax(softmax.axis)
     top = Reduce("maximum", (softmax.axis,))
     return lambda x: where(EQUAL(top(x), -math.inf), 0, Softmax(softmax.axis)(x))
 

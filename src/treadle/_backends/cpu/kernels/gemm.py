@@ -13,6 +13,7 @@ from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
 from treadle._backends.cpu.kernels import multiply
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
+from treadle._compiler.operations import Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
 from treadle._graph.dtypes import DType, int64, uint8
@@ -55,7 +56,7 @@ class Sizes(NamedTuple):
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     formula, views = formula_of(step)
     (a, b), lead = step.operands, len(step.shape) - 1
-    assert a.storage is not None
+    assert a.storage is not None and isinstance(step.operation, Contract)
     dtype, columns = a.storage.dtype, step.shape[-1]
     panels, depth, width = b.shape[-3:]
     batch_axes = [axis for axis in range(lead) if b.strides[axis]]
@@ -96,7 +97,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     )
 
     depths = _depths(a.shape[lead:], a.strides[lead:])
-    routines = multiply.routines(target, dtype, width, columns)
+    routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing)
     arguments = [*sizes, depths.ctypes.data, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     cycles = grid.rows * panels * width / (target.vector_bytes // 4) * (depth + formula.cycles)

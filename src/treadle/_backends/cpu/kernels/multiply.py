@@ -5,9 +5,12 @@
 `a` is read in place through the two tables of offsets, so it may be transposed, strided, or the patches of
 an image. `b` and `sums` are a whole number of vectors wide. Each sum is made in the order of k, whichever
 tile it falls in. Meanwhile the routine prefetches from `ahead`, in steps of `pace` bytes.
+
+Where zeros are `absorbing`, a tile that comes out with a NaN is made again without their terms.
 """
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, multiply_add, select
 from treadle._backends.cpu.launch import code
+from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import DType, int64, uint8
 
 LINE = 64
@@ -38,14 +42,16 @@ class Product(NamedTuple):
     pace: Any
 
 
-def routines(target: Target, dtype: DType, width: int, columns: int) -> list[int]:
+def routines(
+    target: Target, dtype: DType, width: int, columns: int, absorbing: Absorbing | None = None
+) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
-    every = _routines(target, dtype)
+    every = _routines(target, dtype, absorbing)
     return [next(x for most, x in every.items() if n <= most) for n in (width, (columns - 1) % width + 1)]
 
 
 @functools.cache
-def _routines(target: Target, dtype: DType) -> dict[int, int]:
+def _routines(target: Target, dtype: DType, absorbing: Absorbing | None) -> dict[int, int]:
     """By their columns. Sizes choose among them, so all are compiled at once.
 
     The last vector may be a half, which takes half the time on processors that split a whole one.
@@ -53,7 +59,9 @@ def _routines(target: Target, dtype: DType) -> dict[int, int]:
     lanes = target.vector_bytes // dtype.itemsize
     step = max(lanes // 2, 2)
     return {
-        columns: code(emit, target, dtype, tuple(min(columns - n, lanes) for n in range(0, columns, lanes)))
+        columns: code(
+            emit, target, dtype, tuple(min(columns - n, lanes) for n in range(0, columns, lanes)), absorbing
+        )
         for columns in range(step, len(target.tile_rows) * lanes + 1, step)
     }
 
@@ -81,7 +89,7 @@ def offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any,
     return table
 
 
-def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...]) -> None:
+def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...], absorbing: Absorbing | None) -> None:
     pointers = [builder.pointer_parameter(kind) for kind in (dtype, int64, int64, dtype, dtype, uint8)]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
@@ -90,14 +98,35 @@ def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...]) -> None:
         first, left = done.value, product.row_count - done.value
         # Two middling tiles beat a full one and a sliver, which has too few sums to hide their latency.
         count = select((left > tallest) & (left < tallest + 3), left >> 1, minimum(left, tallest))
+        spoilt = Variable(~builder.true())
         for rows in range(tallest, 0, -1):
             with builder.when(count.equals(rows)):
-                _store(product, first, _sums(product, first, rows, vectors, ahead))
+                sums = _sums(product, first, rows, vectors, ahead)
+                if absorbing:
+                    spoilt.value = _has_nan(sums)
+                with builder.when(~spoilt.value):
+                    _store(product, first, sums)
+        if absorbing:
+            with builder.when(spoilt.value, rare=True):
+                for row in builder.loop(first, first + count):
+                    _store(product, row, _sums(product, row, 1, vectors, ahead, absorbing))
         done.value = first + count
 
 
+def _has_nan(sums: list[list[Value]]) -> Value:
+    lanes = sums[0][0].lanes
+    columns = [functools.reduce(operator.add, column) for column in zip(*sums, strict=True)]
+    total = functools.reduce(operator.add, [_resized(x, lanes) for x in columns])
+    return total.differs(total).any()
+
+
 def _sums(
-    product: Product, first: Value, rows: int, vectors: tuple[int, ...], ahead: Variable[Pointer]
+    product: Product,
+    first: Value,
+    rows: int,
+    vectors: tuple[int, ...],
+    ahead: Variable[Pointer],
+    absorbing: Absorbing | None = None,
 ) -> list[list[Value]]:
     builder, dtype = first.builder, product.a.dtype
     lanes = builder.target.vector_bytes // dtype.itemsize
@@ -110,7 +139,12 @@ def _sums(
         for start, totals in zip(starts, sums, strict=True):
             left = start[offset].spread(vectors[0])
             for total, vector in zip(totals, right, strict=True):
-                total.value = multiply_add(_resized(left, vector.lanes), vector, total.value)
+                factor = _resized(left, vector.lanes)
+                more = multiply_add(factor, vector, total.value)
+                if absorbing:
+                    skips = factor.equals(0) if absorbing == "left" else factor.equals(0) | vector.equals(0)
+                    more = select(skips, total.value, more)
+                total.value = more
         for _ in range(_prefetches(len(vectors) * builder.target.vector_bytes)):
             ahead.value.prefetch()
             ahead.value += product.pace

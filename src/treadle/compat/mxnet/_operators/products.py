@@ -1,9 +1,10 @@
 """Matrix products, and the parts of `linalg` that are made of them."""
 
-import math
 from typing import Literal
 
 from treadle._tensor import functions as xp
+from treadle._tensor.conversion import cast
+from treadle._tensor.neural.attention import default_scale, mix, scores
 from treadle._tensor.neural.common import rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.table import operator, require
@@ -122,13 +123,12 @@ def _by_head(projections: Tensor, heads: int) -> Tensor:
 
 
 @operator("_contrib_interleaved_matmul_selfatt_qk")
-@rounded_once
 def attention_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
     queries, keys, _ = _by_head(queries_keys_values, heads)
-    return queries @ keys.mT / math.sqrt(queries.shape[-1])
+    return cast(scores(queries, keys, default_scale(queries)), queries.dtype)
 
 
 @operator("_contrib_interleaved_matmul_selfatt_valatt")
 def attended_values(queries_keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
-    mixed = attention @ _by_head(queries_keys_values, heads)[2]
+    mixed = mix(attention, _by_head(queries_keys_values, heads)[2])
     return mixed.swapaxes(0, 1).reshape(*queries_keys_values.shape[:2], -1)
