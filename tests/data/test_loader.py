@@ -49,6 +49,24 @@ def test_files_tensors_and_odd_layouts_stay_aligned(tmp_path, shuffle):
         assert all(x.numpy().reshape(len(a), -1)[:, -1].tolist() == a.tolist() for x in [named["b"], *others])
 
 
+def test_a_file_over_the_budget_is_read_in_place_until_it_changes(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.arange(1 << 20).reshape(1024, -1))
+    (unusable := tmp_path / "file").touch()  # as a folder, so that any spill fails
+    with tr.settings(memory_limit="1MB", spill_dir=unusable):
+        batches = iter(DataLoader(path, 2, prefetch=0))
+        assert next(batches).numpy()[1, 0] == 1024
+        np.save(path, np.zeros(3))
+        with pytest.raises(tr.TreadleError, match="has changed"):
+            next(batches)
+
+
+def test_an_epoch_sees_earlier_writes_to_a_tensor():
+    source = tr.arange(4)
+    loader = DataLoader(source, 4)
+    source += 1
+    assert next(iter(loader)).tolist() == [1, 2, 3, 4]
+
+
 def test_a_batch_does_not_follow_later_writes_to_the_source():
     source = ROWS.copy()
     batch = next(iter(DataLoader(source, 2)))

@@ -12,10 +12,11 @@ import numpy as np
 
 from treadle import random
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError
-from treadle._storage import Array
+from treadle._storage import Array, MappedBuffer
 from treadle._tensor import files, trees
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.calls import explained
+from treadle._tensor.tensor import Tensor
 
 _ADVICE = "pass arrays, tensors or paths, as in DataLoader((inputs, labels))"
 
@@ -24,7 +25,7 @@ class DataLoader:
     """Batches of rows. Each `for` loop over it is one epoch.
 
     `dataset` is an array, a tensor or the path of a file that `tr.load` reads, or a tuple or dict of those,
-    with one row for each example. A batch is nested alike. Arrays are not copied, and files are mapped.
+    with one row for each example. A batch is nested alike. Arrays are not copied, and large files are mapped.
 
     Without a `seed`, one is drawn from `tr.random`. A thread reads `prefetch` batches ahead.
     """
@@ -79,12 +80,11 @@ class DataLoader:
         order = self._generator.permutation(len(self._columns[0])).numpy() if self.shuffle else None
         count = len(self)
 
+        takers = list(map(_taker, self._columns))
+
         def read(number: int) -> list[Array]:
             span = self._span(number)
-            return [
-                x[span].copy() if order is None else np.ascontiguousarray(x[order[span]])
-                for x in self._columns
-            ]
+            return [take(span if order is None else order[span]) for take in takers]
 
         for number, arrays in enumerate(_ahead(read, range(first, count), self.prefetch), first + 1):
             self._epoch, self._batch = self._epoch + (number == count), number % count
@@ -129,13 +129,31 @@ def _opened(source: Any) -> Any:
     return files.load(source) if isinstance(source, str | os.PathLike) else source
 
 
-def _rows(column: Any) -> Array:
+def _rows(column: Any) -> Array | Tensor:
+    if isinstance(column, Tensor) and column.ndim:
+        return column
     # NumPy would read a Dataset object whole, one example at a time.
     is_array = hasattr(column, "__array__") or isinstance(column, range)
     if not is_array or (array := np.asarray(column)).ndim == 0:
         raise ArgumentTypeError(f"DataLoader: got {type(column).__name__}, which has no rows; {_ADVICE}")
     asarray(array[:0])  # an unusable dtype is refused now
     return array
+
+
+def _taker(column: Array | Tensor) -> Callable[[slice | Array], Array]:
+    """A function that copies some rows of the column's present value. Any thread may call it."""
+    buffer = column._local()._node.buffer if isinstance(column, Tensor) else None
+    mapped = buffer if isinstance(buffer, MappedBuffer) else None  # NumPy would be given a copy of it all
+    array = np.asarray(column) if mapped is None else mapped.array
+    check = (lambda: None) if mapped is None else mapped.file.check
+
+    def take(rows: slice | Array) -> Array:
+        check()
+        taken = array[rows].copy() if isinstance(rows, slice) else np.ascontiguousarray(array[rows])
+        check()
+        return taken
+
+    return take
 
 
 def _ahead(function: Callable[[int], Any], items: range, depth: int) -> Iterator[Any]:
