@@ -116,3 +116,35 @@ def test_a_second_derivative_is_refused():
 def test_a_module_refuses_another_shape():
     with pytest.raises(ValueError, match=r"batch of \(3,\), not \(2, 4\)"):
         layers.LayerModule(NoisyScale((3,)))(np.ones((2, 4)))
+
+
+class Counting(NoisyScale):
+    calls = 0
+
+    def forward_impl(self, inputs):
+        self.calls += 1
+        return super().forward_impl(inputs) / self.calls
+
+
+class Drawing(NoisyScale):
+    def build(self, *args, **kwargs):
+        super().build(*args, **kwargs)
+        self.generator = np.random.default_rng(0)
+
+    def forward_impl(self, inputs):
+        self.noise = self.generator.uniform(size=inputs.shape)
+        return inputs * self.noise * self.scale
+
+
+@pytest.mark.parametrize(("kind", "culprit"), [(Counting, "calls"), (Drawing, "noise")])
+def test_state_that_a_module_would_lose_is_refused(kind, culprit):
+    with pytest.raises(tr.TreadleError, match=rf"{culprit}.*running_\*"):
+        layers.LayerModule(kind((3,)))(np.ones((2, 3))).numpy()
+
+
+def test_what_an_earlier_pass_left_in_a_layer_is_not_state():
+    layer = layers.SkipConnection([layers.BatchNorm(), layers.Dropout(0.5)], input_shape=(2, 3, 3))
+    layer.build(layers.SGD(0))
+    layer.forward(np.random.randn(5, 2, 3, 3))
+    check_gradients(layers.LayerModule(layer).eval(), np.random.randn(4, 2, 3, 3))
+    assert layers.LayerModule(layer)(np.random.randn(4, 2, 3, 3)).numpy().shape == (4, 2, 3, 3)

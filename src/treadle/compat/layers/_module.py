@@ -4,14 +4,14 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from treadle import nn, random
-from treadle._errors import ArgumentTypeError, GradientError, ShapeError
+from treadle._errors import ArgumentError, ArgumentTypeError, GradientError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.node import Shape
 from treadle._storage import Array
@@ -49,6 +49,16 @@ def _slots(root: Layer) -> tuple[Slots, Slots]:
     return parameters, statistics
 
 
+def _remembered(root: Layer) -> dict[str, Any]:
+    """Each attribute that is a number or an array, and the length of each list."""
+    return {
+        prefix + name: len(value) if isinstance(value, list) else np.array(value).tobytes()
+        for prefix, layer in _within(root)
+        for name, value in vars(layer).items()
+        if isinstance(value, int | float | np.generic | np.ndarray | list)
+    }
+
+
 @contextmanager
 def _numpy_seeded(seed: int) -> Iterator[None]:
     state = np.random.get_state()
@@ -76,10 +86,10 @@ class _Function:
     the same random draws, to restore whatever that pass leaves in the layer.
     """
 
-    def __init__(self, call: str, layer: Layer) -> None:
+    def __init__(self, call: str, layer: Layer, unchecked_modes: Collection[bool] = ()) -> None:
         if not isinstance(layer, Layer):
             raise ArgumentTypeError(f"{call}: expected an instance of Layer, not {layer!r}")
-        self.layer = copy.deepcopy(layer)
+        self.layer, self._unchecked_modes = copy.deepcopy(layer), set(unchecked_modes)
         if self.layer._optimizer is None:
             self.layer.build(SGD(0))
         self.parameters, self.statistics = (
@@ -112,8 +122,9 @@ class _Function:
         return results
 
     @contextmanager
-    def _after_forward(self, seed: Array, training: Array, x: Array, *state: Array) -> Iterator[Layer]:
-        layer = copy.deepcopy(self.layer)
+    def _after_forward(
+        self, layer: Layer, seed: Array, training: Array, x: Array, *state: Array
+    ) -> Iterator[Layer]:
         parameters, statistics = _slots(layer)
         for slot, value in zip((parameters | statistics).values(), state, strict=True):
             setattr(*slot, value.copy())
@@ -123,13 +134,28 @@ class _Function:
             require_shape(f"the output of {name_of(layer)}", outputs, (len(x), *(layer.output_shape or ())))
             yield layer
 
-    def _forward(self, *operands: Array) -> Array:
-        with self._after_forward(*operands) as layer:
+    def _refuse_hidden_state(self, *operands: Array) -> None:
+        """What a pass saves for `backward` comes out the same when it is repeated. State does not."""
+        with self._after_forward(copy.deepcopy(self.layer), *operands) as layer:
+            first = _remembered(layer)
+        with self._after_forward(layer, *operands):
+            moved = [path for path, value in _remembered(layer).items() if first.get(path) != value]
+        if moved:
+            raise ArgumentError(
+                f"LayerModule: {name_of(layer)} carries state from call to call, which would be lost "
+                f"({', '.join(moved)} changed); keep it in arrays named running_*, and draw from np.random"
+            )
+
+    def _forward(self, seed: Array, training: Array, *operands: Array) -> Array:
+        if bool(training) in self._unchecked_modes:
+            self._refuse_hidden_state(seed, training, *operands)
+            self._unchecked_modes.discard(bool(training))
+        with self._after_forward(copy.deepcopy(self.layer), seed, training, *operands) as layer:
             slots = _slots(layer)[1]
             return _packed(layer.forward_outputs, *(getattr(*slots[path]) for path in self.statistics))
 
     def _backward(self, cotangent: Array, seed: Array, training: Array, x: Array, *state: Array) -> Array:
-        with self._after_forward(seed, training, x, *state) as layer:
+        with self._after_forward(copy.deepcopy(self.layer), seed, training, x, *state) as layer:
             gradients = [layer.backward(cotangent)]
             require_shape(f"the gradient from {name_of(layer)}", gradients[0], x.shape)
             for path, (owner, name) in _slots(layer)[0].items():
@@ -159,7 +185,7 @@ class LayerModule(nn.Module):
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
-        self._function = _Function("LayerModule", layer)
+        self._function = _Function("LayerModule", layer, unchecked_modes=(False, True))
         for path, value in self._function.parameters.items():
             self.register_parameter(path, nn.Parameter(value))
         for path, value in self._function.statistics.items():
