@@ -22,7 +22,7 @@ def test_a_layer_is_its_cell_over_time(stack, cell):
 def test_a_padded_sequence_gives_what_it_gives_alone():
     layer = nn.GRU(3, 5, bidirectional=True)
     (y, state), (alone, alone_state) = layer(X, lengths=[4, 2]), layer(X[:2, 1])
-    assert_allclose(y[:, 1], np.pad(alone, [(0, 2), (0, 0)]), atol=1e-6)
+    assert_allclose(y[:, 1], np.pad(alone.numpy(), [(0, 2), (0, 0)]), atol=1e-6)
     assert_allclose(state[:, 1], alone_state, atol=1e-6)
 
 

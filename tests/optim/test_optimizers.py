@@ -202,3 +202,11 @@ def test_a_state_dict_is_a_snapshot():
     optimizer.load_state_dict(saved)
     descend(optimizer, x)
     assert saved["state"][0]["momentum_buffer"].item() == 2
+
+
+def test_a_write_into_a_state_dict_names_the_way():
+    x = nn.Parameter([1.0])
+    optimizer = optim.SGD([x], momentum=0.5)
+    descend(optimizer, x)
+    with pytest.raises(tr.TreadleError, match=r"optimizer\.state"):
+        optimizer.state_dict()["state"][0]["momentum_buffer"][...] = 0

@@ -144,8 +144,8 @@ def route_from_base(x: Tensor) -> routes.Route:
 
 def _layout(x: Tensor, *route: routes.Step) -> View | None:
     """The strides that NumPy would give a view of `x`."""
-    family = x._place and x._place.family
-    assert family is not None
+    assert x._place is not None and x._place.family is not None
+    family = x._place.family
     return routes.layout_of(family.shape, route_from_base(x) + route, family.strides)
 
 

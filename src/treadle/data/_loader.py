@@ -145,7 +145,7 @@ def _taker(column: Array | Tensor) -> Callable[[slice | Array], Array]:
     buffer = column._local()._node.buffer if isinstance(column, Tensor) else None
     mapped = buffer if isinstance(buffer, MappedBuffer) else None  # NumPy would be given a copy of it all
     array = np.asarray(column) if mapped is None else mapped.array
-    check = (lambda: None) if mapped is None else mapped.file.check
+    check: Callable[[], None] = (lambda: None) if mapped is None else mapped.file.check
 
     def take(rows: slice | Array) -> Array:
         check()

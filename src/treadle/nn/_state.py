@@ -35,9 +35,9 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def entry(value: Any) -> Any:
-    """What a module's state dict holds for `value`. Nothing may write into it."""
-    return views.read_only(value, _SNAPSHOT) if isinstance(value, Tensor) else copy.deepcopy(value)
+def entry(value: Any, refusal: str = _SNAPSHOT) -> Any:
+    """What a state dict holds for `value`. Nothing may write into it."""
+    return views.read_only(value, refusal) if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
 def duplicate(value: Any) -> Any:

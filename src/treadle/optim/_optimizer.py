@@ -10,11 +10,16 @@ from typing import Any, ClassVar
 from treadle._errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from treadle._tensor import tracing
 from treadle._tensor.tensor import Tensor
-from treadle.nn._state import checked_value, clear_gradients, duplicate
+from treadle.nn._state import checked_value, clear_gradients, duplicate, entry
 
 Group = dict[str, Any]
 State = dict[str, Tensor]
 Parameters = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+
+_SNAPSHOT = (
+    "an entry of an optimizer's state dict, which is a snapshot; replace the entry and call "
+    "load_state_dict, or write to the live tensors of optimizer.state"
+)
 
 
 class Optimizer:
@@ -117,7 +122,7 @@ class Optimizer:
         groups, states = [], {}
         saved_states = {str(key): dict(x) for key, x in state_dict["state"].items()}  # JSON's keys are text
         for number, (old, new) in enumerate(zip(self.param_groups, saved, strict=True)):
-            new = self._upgraded_group(_snapshot(new), old)
+            new = self._upgraded_group(_copied(new), old)
             if missing := [name for name in self.defaults if name not in new]:
                 raise ArgumentError(
                     f"load_state_dict: group {number} lacks {missing[0]!r}; is it from {type(self).__name__}?"
@@ -152,6 +157,10 @@ def _comparable(setting: Any) -> Any:
 
 
 def _snapshot(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: entry(x, _SNAPSHOT) for name, x in values.items()}
+
+
+def _copied(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: duplicate(x) for name, x in values.items()}
 
 
@@ -181,7 +190,7 @@ def _check_form(state_dict: object) -> None:
 
 def _checked_state(key: object, values: Mapping[str, Any], like: State | None) -> dict[str, Any]:
     if like is None:
-        return _snapshot(values)
+        return _copied(values)
     if missing := [name for name in like if values.get(name) is None]:
         raise ArgumentError(f"load_state_dict: missing 'state.{key}.{missing[0]}'")
     return {name: checked_value(f"state.{key}.{name}", values[name], x) for name, x in like.items()}

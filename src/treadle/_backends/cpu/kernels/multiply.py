@@ -89,7 +89,9 @@ def offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any,
     return table
 
 
-def emit(builder: Builder, dtype: DType, vectors: tuple[int, ...], absorbing: Absorbing | None) -> None:
+def emit(
+    builder: Builder, dtype: DType, vectors: tuple[int, ...], absorbing: Absorbing | None = None
+) -> None:
     pointers = [builder.pointer_parameter(kind) for kind in (dtype, int64, int64, dtype, dtype, uint8)]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
