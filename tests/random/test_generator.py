@@ -219,7 +219,7 @@ def test_a_slice_of_a_host_draw_takes_its_own_parameters():
     assert sample()[2:, ::-7].tolist() == sample().numpy()[2:, ::-7].tolist()
 
 
-def test_shuffling_a_slice_warns_that_it_changes_nothing():
-    x = tr.arange(6).reshape(2, 3)
-    with pytest.warns(UserWarning, match=r"x\[key\] = tr\.random\.permutation"):
-        tr.random.shuffle(x[0])
+def test_shuffling_a_slice_reorders_that_part_of_its_base():
+    x = tr.arange(40).reshape(2, 20)
+    Generator(0).shuffle(x[0])
+    assert x.tolist() == [Generator(0).permutation(20).tolist(), list(range(20, 40))]

@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 import treadle as tr
 from treadle import _progress
+from treadle._graph.node import Node
 from treadle._storage import Buffer, memory
 
 MILLION = 1 << 20
@@ -169,11 +170,19 @@ def test_long_work_shows_progress_and_stops_on_ctrl_c(jitted, monkeypatch):
     assert (total + 1).item() == 1
 
 
-def test_ctrl_c_waits_for_a_write_in_place():
-    x = tr.asarray(np.zeros(MILLION, np.float32))
-    x += tr.host_call(lambda: signal.raise_signal(signal.SIGINT) or 1.0, shape=(), dtype=tr.float32)
-    with pytest.raises(KeyboardInterrupt):
-        x.numpy()
+def test_ctrl_c_waits_for_a_write_in_place(monkeypatch):
+    x, settle = tr.asarray(np.zeros(MILLION, np.float32)), Node.settle
+    address = x.numpy().ctypes.data
+    x += 1
+
+    def interrupted(node, buffer):  # the memory holds the sum by now, but the node does not know
+        signal.raise_signal(signal.SIGINT)
+        settle(node, buffer)
+
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+        patches.setattr(Node, "settle", interrupted)
+        tr.eval(x)
+    assert x.numpy().ctypes.data == address
     assert (x.numpy() == 1).all()
 
 

@@ -207,14 +207,15 @@ def test_a_bad_index_is_reported_and_leaves_state_as_it_was():
     assert_close(total.numpy(), np.float32(before) + 2 * table.numpy()[0])
 
 
-def test_an_overwrite_changes_no_earlier_export_or_slice():
+def test_an_overwrite_reaches_a_slice_but_no_earlier_export_or_copy():
     x = tr.asarray(np.zeros(1 << 15, np.float32), device="cuda")
     exported = x.numpy()
     x += 1
     tr.eval(x)
-    part = x[8:]
+    part, kept = x[8:], x[8:].copy()
     x += 1
-    assert (exported.max(), x.numpy().min(), part.numpy().max()) == (0, 2, 1)
+    assert (x.numpy().min(), part.numpy().min()) == (2, 2)
+    assert (exported.max(), kept.numpy().max()) == (0, 1)
 
 
 def test_values_and_gradients_cross_between_devices(counts):
