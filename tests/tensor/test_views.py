@@ -153,7 +153,15 @@ def test_an_element_is_a_copy():
     x[0], x[2] = x[2], x[0]
     total = x[0]
     total += 10
-    assert (x.tolist(), total.item()) == ([3, 2, 1], 13)
+    first, *_ = tr.unstack(x)
+    first += 20
+    assert (x.tolist(), total.item(), first.item()) == ([3, 2, 1], 13, 23)
+
+
+def test_an_einsum_that_sums_nothing_is_a_view():
+    x = tr.zeros((2, 1, 2))
+    tr.einsum("ijk->kji", x)[0] = 1
+    assert x.tolist() == [[[1, 0]], [[1, 0]]]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +169,7 @@ def test_an_element_is_a_copy():
     [
         (lambda x: tr.broadcast_to(x, (3, 2, 2))[0], r"broadcast.*copy\(\)"),
         (tr.diagonal, "diagonal"),
+        (lambda x: tr.einsum("ii->i", x), "diagonal"),
         (lambda x: x[0, 0], r"x\[i\] = value"),
     ],
 )
@@ -207,7 +216,7 @@ def test_slices_of_one_tensor_share_a_trace():
 VIEWS = {
     *("asarray", "broadcast_arrays", "broadcast_to", "diagonal", "expand_dims", "flip", "matrix_transpose"),
     *("moveaxis", "permute_dims", "ravel", "real", "reshape", "split", "squeeze", "swapaxes", "transpose"),
-    *("diag", "unstack"),
+    *("diag", "einsum", "unstack"),
 }
 
 
@@ -222,3 +231,25 @@ def test_any_other_function_gives_a_tensor_of_its_own(name):
         for x, array in zip(arguments, row.args, strict=True):
             if isinstance(x, tr.Tensor):
                 np.testing.assert_array_equal(x.numpy(), array)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: nn.functional.pixel_shuffle(x, 1),
+        lambda x: nn.functional.pixel_unshuffle(x, 2),
+        lambda x: nn.functional.pad(x, (-1, 0)),
+        lambda x: nn.functional.unfold(x, 1),
+        lambda x: nn.functional.max_pool2d(x[0], 1),
+        lambda x: nn.functional.interpolate(x, 2),
+        lambda x: nn.functional.grid_sample(x, tr.zeros((2, 3, 3, 2))),
+        lambda x: nn.MultiheadAttention(2, 1)(x[0], x[0], x[0])[0],
+    ],
+)
+def test_a_layer_gives_a_row_major_tensor_of_its_own(layer):
+    x = tr.ones((2, 3, 2, 2))
+    with tr.no_grad():
+        result = layer(x)
+        result.reshape(-1)[...] = 7
+    assert (result == 7).all()
+    assert (x == 1).all()

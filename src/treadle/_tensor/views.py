@@ -64,6 +64,13 @@ ELEMENT = Place(
 """Like a NumPy scalar, it answers `+=` with a new tensor."""
 
 
+def element(x: Tensor) -> Tensor:
+    """A copy of one element, with its history."""
+    result = conversion.alias(x)
+    result._place = ELEMENT
+    return result
+
+
 def read_only(x: Tensor, refusal: str) -> Tensor:
     """The present value of `x`, off the tape. `refusal` says what it is, and what to write to instead."""
     snapshot = Tensor(x._local()._node, x._device)

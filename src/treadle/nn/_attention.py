@@ -116,7 +116,7 @@ class MultiheadAttention(Layer):
         else:
             mixed = functional.scaled_dot_product_attention(q, k, v, bias, dropout, causal)
         result = self.out_proj(mixed.swapaxes(1, 2).reshape(batch, queries, self.embed_dim))
-        return result.swapaxes(0, 1) if swapped else result if batched else result[0], weights
+        return result.swapaxes(0, 1).copy() if swapped else result if batched else result[0], weights
 
     def _check(self, query: Tensor, key: Tensor, value: Tensor) -> bool:
         """Whether there is a batch axis."""

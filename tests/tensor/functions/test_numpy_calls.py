@@ -12,6 +12,14 @@ def leaf():
     return x
 
 
+def test_at_is_refused_rather_than_writing_to_every_copy():
+    x = tr.asarray([1.0, 2.0])
+    kept = x.copy()
+    with pytest.raises(ValueError, match="scatter_add"):
+        np.add.at(x, [0, 0], 1)
+    assert x.tolist() == kept.tolist() == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [

@@ -14,6 +14,7 @@ from treadle._graph.node import Shape
 from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import Operand
 from treadle._tensor.functions.linear_algebra import diagonal, matmul, vecdot
+from treadle._tensor.functions.manipulation import permute_dims
 from treadle._tensor.functions.primitives import reshaped, transposed, widened
 from treadle._tensor.tensor import Tensor
 
@@ -51,6 +52,9 @@ def einsum(subscripts: str, /, *operands: Operand, optimize: Any = True) -> Tens
         )
     tensors = promote("einsum", *operands)
     inputs, output, sizes, order = _plan(subscripts, tuple(x.shape for x in tensors))
+    if len(tensors) == 1 and set(inputs[0]) == set(output):  # nothing is summed, so NumPy gives a view
+        x, letters = _diagonals(tensors[0], inputs[0])
+        return permute_dims(x, tuple(map(letters.index, output)))
     terms = [_simplified(widened(x), letters, sizes) for x, letters in zip(tensors, inputs, strict=True)]
     for step in order:
         chosen = [terms.pop(place) for place in sorted(step, reverse=True)]
@@ -111,7 +115,10 @@ def _plan(
 def _simplified(x: Tensor, letters: str, sizes: dict[str, int]) -> _Term:
     """Without axes of size 1, which only broadcast, and with the diagonal for a repeated letter."""
     letters = "".join(c for c, size in zip(letters, x.shape, strict=True) if size != 1)
-    x = reshaped(x, tuple(sizes[c] for c in letters))
+    return _diagonals(reshaped(x, tuple(sizes[c] for c in letters)), letters)
+
+
+def _diagonals(x: Tensor, letters: str) -> _Term:
     for letter in letters:
         if letters.count(letter) > 1:
             first = letters.index(letter)

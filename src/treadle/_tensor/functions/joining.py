@@ -111,7 +111,8 @@ def unstack(x: Operand, /, axis: int = 0) -> tuple[Tensor, ...]:
     axis = as_axis("unstack", axis, x.ndim)
     shape = x.shape[:axis] + x.shape[axis + 1 :]
     parts = _cut(x, axis, range(1, x.shape[axis])) if x.shape[axis] else []
-    return tuple(views.view(part, Reshape(shape)) for part in parts)
+    slices = (views.view(part, Reshape(shape)) for part in parts)
+    return tuple(slices if shape else map(views.element, slices))
 
 
 def split(x: Operand, /, indices_or_sections: Sizes, axis: int = 0) -> list[Tensor]:

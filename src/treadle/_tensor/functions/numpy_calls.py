@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import GradientError
+from treadle._errors import GradientError, ReadOnlyError
 from treadle._graph.dtypes import bfloat16
 from treadle._tensor import trees
 from treadle._tensor.conversion import asarray
@@ -36,6 +36,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict
             return _OPERATORS[name](asarray(args[0]), args[1])
         if (_is_taped(args) or _is_traced(args)) and (ours := _ours(name)):
             return getattr(importlib.import_module("treadle"), ours)(*args)
+    if method == "at" and isinstance(args[0], Tensor):  # NumPy would ignore the read-only mark
+        raise ReadOnlyError(f"NumPy's {name}.at cannot write to a tensor; use tr.scatter_add or x[key] = v")
     if _is_taped(args) and _has_floats([kwargs.get("out"), args[0] if method == "at" else None]):
         raise _refusal(f"{name} into an array", "make the target a tensor, or write a = a + x for a += x")
     label = name if method == "__call__" else f"{name}.{method}"

@@ -15,7 +15,7 @@ from treadle._graph.movement import Region, Reshape, Slice, Transpose, whole
 from treadle._graph.node import Shape
 from treadle._graph.shapes import broadcast_shapes, inverse, with_axis, with_rank
 from treadle._tensor import routes, views
-from treadle._tensor.conversion import alias, asarray
+from treadle._tensor.conversion import asarray
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.indexing import as_index
 from treadle._tensor.functions.primitives import filled, gathered, moved, reshaped, stretched, transposed
@@ -137,9 +137,7 @@ def read(x: Tensor, key: Any) -> Tensor:
         return moved(picked, range(picked.ndim - view.ndim + len(picks)), selection.destination)
     if len(selection.view) > len(picks) or any(item is ... for item in entries):
         return views.view(x, *route)
-    element = alias(routes.read(x, route))
-    element._place = views.ELEMENT
-    return element
+    return views.element(routes.read(x, route))
 
 
 def _are_integers(picks: Iterable[Tensor]) -> bool:

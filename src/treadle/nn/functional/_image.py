@@ -120,7 +120,7 @@ def grid_sample(
     """The input at the points of `grid`, whose last axis holds (x, y) or (x, y, z) between -1 and 1."""
     check_option("grid_sample", "mode", mode, [*_SAMPLING_MODES])
     x, points = floating(input), floating(grid)
-    return sampling.grid_sample(x, points, _SAMPLING_MODES[mode], padding_mode, bool(align_corners))
+    return alias(sampling.grid_sample(x, points, _SAMPLING_MODES[mode], padding_mode, bool(align_corners)))
 
 
 def affine_grid(theta: Any, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
@@ -130,9 +130,11 @@ def affine_grid(theta: Any, size: Sequence[int], align_corners: bool | None = No
 
 def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:
     """`[..., C * r * r, H, W]` as `[..., C, H * r, W * r]`."""
-    return blocks.depth_to_space("pixel_shuffle", asarray(input), upscale_factor, interleaved=False)
+    return alias(blocks.depth_to_space("pixel_shuffle", asarray(input), upscale_factor, interleaved=False))
 
 
 def pixel_unshuffle(input: Any, downscale_factor: int) -> Tensor:
     """`[..., C, H * r, W * r]` as `[..., C * r * r, H, W]`."""
-    return blocks.space_to_depth("pixel_unshuffle", asarray(input), downscale_factor, interleaved=False)
+    return alias(
+        blocks.space_to_depth("pixel_unshuffle", asarray(input), downscale_factor, interleaved=False)
+    )
