@@ -3,6 +3,7 @@
 import pytest
 
 import treadle as tr
+from tests.tensor.retraces import traces
 from treadle import nn
 
 
@@ -13,34 +14,33 @@ class Scale(nn.Module):
         return x * self.factor * (1 if self.training else -1)
 
 
-def counted(function):
-    """The jitted function, applied to 1, and a list that grows with each trace."""
-    traces = []
-    jitted = tr.jit(lambda x: traces.append(1) or function(x))
-    return lambda: jitted(tr.ones(1)).item(), traces
+def applied(function):
+    """The jitted function applied to 1, and the jitted function."""
+    jitted = tr.jit(function)
+    return lambda: jitted(tr.ones(1)).item(), jitted
 
 
 def test_switching_modes_reuses_earlier_traces():
     model = nn.Sequential(Scale())
-    call, traces = counted(model)
+    call, jitted = applied(model)
     assert [model.train(mode) and call() for mode in [True, False] * 3] == [2, -2] * 3
-    assert len(traces) == 2
+    assert traces(jitted) == 2
 
 
 def test_only_attributes_that_were_read_matter():
     model = Scale()
-    call, traces = counted(model)
+    call, jitted = applied(model)
     call()
     model.note, Scale().factor = "unread", 7
-    assert (call(), len(traces)) == (2, 1)
+    assert (call(), traces(jitted)) == (2, 1)
     model.factor = 3
-    assert (call(), len(traces)) == (3, 2)
+    assert (call(), traces(jitted)) == (3, 2)
 
 
 def test_a_module_that_is_read_but_never_called():
     model = nn.ModuleDict({"part": Scale()})
     model["part"].weight = nn.Parameter([5.0])
-    call, _ = counted(lambda x: x * model["part"].factor + model["part"].weight)
+    call, _ = applied(lambda x: x * model["part"].factor + model["part"].weight)
     assert call() == 7
     model["part"].factor = 3
     assert call() == 8
@@ -50,7 +50,7 @@ def test_a_module_that_is_read_but_never_called():
 
 def test_changed_children_and_hooks():
     model = nn.Sequential(Scale())
-    call, _ = counted(model)
+    call, _ = applied(model)
     assert call() == 2
     model.append(Scale())
     assert call() == 4
@@ -73,16 +73,16 @@ def test_a_mode_that_is_set_inside_is_set_on_every_call(restore):
         model.train(restore)
         return result
 
-    call, traces = counted(assess)
+    call, jitted = applied(assess)
     for mode in (True, False, True):
         model.train(mode)
         assert (call(), model[0].training) == (-2, restore)
-    assert len(traces) == 1
+    assert traces(jitted) == 1
 
 
 def test_a_module_made_inside_causes_no_more_traces():
-    call, traces = counted(lambda x: nn.Sequential(Scale(), nn.PReLU()).eval()(x))
-    assert ([call() for _ in range(3)], len(traces)) == ([-0.5] * 3, 1)
+    call, jitted = applied(lambda x: nn.Sequential(Scale(), nn.PReLU()).eval()(x))
+    assert ([call() for _ in range(3)], traces(jitted)) == ([-0.5] * 3, 1)
 
 
 def test_loading_a_state_dict_inside():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import treadle as tr
+from tests.tensor.retraces import traces
 
 
 def leaf(values):
@@ -12,20 +13,12 @@ def leaf(values):
     return x
 
 
-def counted(function):
-    """The jitted function, with a `traces` list that grows by one for each trace."""
-    traces = []
-    jitted = tr.jit(lambda *args, **kwargs: traces.append(1) or function(*args, **kwargs))
-    jitted.traces = traces
-    return jitted
-
-
 def test_values_and_floats_change_without_a_new_trace():
-    function = counted(lambda x, scale: {"y": [x * scale], "note": "text"})
+    function = tr.jit(lambda x, scale: {"y": [x * scale], "note": "text"})
     for n in range(3):
         result = function(np.full(2, n, np.float32), scale=n + 0.5)
         assert (result["y"][0].tolist(), result["note"]) == ([n * (n + 0.5)] * 2, "text")
-    assert len(function.traces) == 1
+    assert traces(function) == 1
 
 
 @pytest.mark.parametrize("dtype", [tr.float16, tr.float64, tr.int32])
@@ -39,7 +32,7 @@ def test_a_float_argument_promotes_like_a_python_float(dtype):
 
 
 def test_shapes_dtypes_and_other_arguments_choose_the_trace():
-    function = counted(lambda x, axis: x.sum(axis=axis))
+    function = tr.jit(lambda x, axis: x.sum(axis=axis))
     calls = [
         (tr.ones((2, 3)), 0),
         (tr.ones((2, 3)), 1),
@@ -48,13 +41,13 @@ def test_shapes_dtypes_and_other_arguments_choose_the_trace():
     ]
     for _ in range(2):
         assert [function(*call).tolist() for call in calls] == [[2] * 3, [3] * 2, [4] * 3, [2] * 3]
-    assert len(function.traces) == 4
+    assert traces(function) == 4
 
 
 def test_captured_tensors_are_read_and_written_on_each_call():
     total, step = tr.zeros(2), tr.ones(2)
 
-    @counted
+    @tr.jit
     def advance():
         total[...] += step
         return total.copy()
@@ -63,7 +56,7 @@ def test_captured_tensors_are_read_and_written_on_each_call():
     step[...] = 10
     advance()
     assert (first.tolist(), second.tolist(), total.tolist()) == ([1, 1], [2, 2], [12, 12])
-    assert len(advance.traces) == 1
+    assert traces(advance) == 1
 
 
 def test_state_is_updated_in_place_unless_something_sees_it():
@@ -121,13 +114,13 @@ def test_a_failed_run_changes_no_state():
 
 def test_gradients_accumulate_and_clear_as_without_jit():
     weight = leaf([1.0, 2.0])
-    accumulate = counted(lambda x: (weight * x).sum().backward())
+    accumulate = tr.jit(lambda x: (weight * x).sum().backward())
     for _ in range(2):
         weight.grad = None
         for n in range(1, 4):
             accumulate(tr.full(2, float(n)))
         assert weight.grad.tolist() == [6, 6]
-    assert len(accumulate.traces) == 2
+    assert traces(accumulate) == 2
 
 
 def test_an_earlier_gradient_is_not_overwritten():
@@ -168,13 +161,13 @@ def test_jitted_functions_nest_into_one_plan():
 
 def test_backward_goes_through_a_jitted_function():
     weight, x = leaf([1.0, 2.0]), leaf([3.0, 4.0])
-    function = counted(lambda x: (weight * x * x, weight.detach() * x))
+    function = tr.jit(lambda x: (weight * x * x, weight.detach() * x))
     for _ in range(2):
         weight.grad = x.grad = None
         first, second = function(x * 2)
         (first + 10 * second).sum().backward()
         assert (weight.grad.tolist(), x.grad.tolist()) == ([36, 64], [44, 104])
-    assert len(function.traces) == 1
+    assert traces(function) == 1
 
 
 def test_backward_uses_the_random_draws_of_its_own_call():
@@ -202,7 +195,7 @@ def test_grad_and_jit_compose_in_either_order():
 def test_state_made_on_the_first_call_is_kept():
     memory = {}
 
-    @counted
+    @tr.jit
     def remember(x):
         if not memory:
             memory["total"] = tr.zeros(2)
@@ -210,14 +203,14 @@ def test_state_made_on_the_first_call_is_kept():
 
     for _ in range(4):
         remember(tr.ones(2))
-    assert (memory["total"].tolist(), len(remember.traces)) == ([4, 4], 2)
+    assert (memory["total"].tolist(), traces(remember)) == ([4, 4], 2)
 
 
 def test_replacing_kept_state_warns_but_stays_right():
     memory = {"total": tr.zeros(())}
     remember = tr.jit(lambda: memory.update(total=memory["total"] + 1))
     remember()
-    with pytest.warns(UserWarning, match="write into a tensor that lasts"):
+    with pytest.warns(UserWarning, match="it changes `memory"):
         remember()
         remember()
     assert memory["total"].item() == 3
@@ -226,7 +219,7 @@ def test_replacing_kept_state_warns_but_stays_right():
 def test_tensors_left_in_a_list_are_never_stale():
     seen = []
     function = tr.jit(lambda x: seen.append(x * 2))
-    with pytest.warns(UserWarning, match="return them"):
+    with pytest.warns(UserWarning, match="it changes `seen`"):
         for n in range(4):
             function(tr.asarray(n))
     assert [x.item() for x in seen] == [0, 2, 4, 6]
@@ -237,9 +230,9 @@ def test_dataclasses_carry_tensors_in_and_out():
     class Box:
         value: object
 
-    function = counted(lambda box, options: Box(box.value * 2 if options.value > 0 else box.value))
+    function = tr.jit(lambda box, options: Box(box.value * 2 if options.value > 0 else box.value))
     assert [function(Box(tr.asarray(n)), Box(0.5)).value.item() for n in range(4)] == [0, 2, 4, 6]
-    assert len(function.traces) == 1
+    assert traces(function) == 1
 
 
 def test_an_object_argument_may_be_given_another_tensor():
@@ -257,14 +250,6 @@ def test_a_function_of_a_float_argument_is_float32():
     assert tr.jit(tr.sqrt)(0.25).dtype == tr.sqrt(0.25).dtype == tr.float32
 
 
-def test_other_python_state_is_frozen():
-    options = {"scale": 2}
-    function = tr.jit(lambda x: x * options["scale"])
-    function(tr.ones(1))
-    options["scale"] = 3
-    assert function(tr.ones(1)).item() == 2
-
-
 def test_reading_a_value_says_what_to_do_and_changes_nothing():
     state = tr.zeros(())
 
@@ -276,11 +261,6 @@ def test_reading_a_value_says_what_to_do_and_changes_nothing():
     with pytest.raises(tr.TreadleError, match=r"tr\.where"):
         peek(tr.ones(2))
     assert state.item() == 0
-
-
-def test_an_unhashable_argument_is_named():
-    with pytest.raises(TypeError, match="tensors or hashable"):
-        tr.jit(lambda options: None)({1, 2})
 
 
 def test_a_host_call_runs_between_kernels_on_each_call():

@@ -8,6 +8,7 @@ import pytest
 
 import treadle as tr
 from tests.tensor.functions.table import ROWS
+from tests.tensor.retraces import traces
 from tests.tensor.view_programs import program, run
 from treadle import nn
 from treadle.testing import assert_close
@@ -200,17 +201,16 @@ def test_a_duplicate_of_a_view_stands_alone(duplicate):
 
 
 def test_slices_of_one_tensor_share_a_trace():
-    data, traces = tr.arange(12.0), []
+    data = tr.arange(12.0)
 
     @tr.jit
     def double(part):
-        traces.append(None)
         part *= 2
 
     for start in (0, 4, 8):
         double(data[start : start + 2])
     assert data.tolist() == [0, 2, 2, 3, 8, 10, 6, 7, 16, 18, 10, 11]
-    assert len(traces) == 1
+    assert traces(double) == 1
 
 
 VIEWS = {

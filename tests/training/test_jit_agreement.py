@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import treadle as tr
+from tests.tensor.retraces import traces
 from treadle import nn, optim
 from treadle.optim import lr_scheduler
 
@@ -11,7 +12,7 @@ from treadle.optim import lr_scheduler
 class Run:
     def __init__(self, jit):
         tr.random.seed(0)
-        self.jit, self.traces, self.seen = jit, 0, []
+        self.jit, self.jitted, self.seen = jit, [], []
         self.rng = np.random.default_rng(0)
         layers = nn.Linear(6, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh(), nn.Dropout(0.25), nn.Linear(8, 3)
         self.model = nn.Sequential(*layers)
@@ -19,11 +20,8 @@ class Run:
         self.step = self.compiled(self.whole_step)
 
     def compiled(self, function):
-        def counted(*args):
-            self.traces += 1
-            return function(*args)
-
-        run = tr.jit(counted) if self.jit else counted
+        run = tr.jit(function) if self.jit else function
+        self.jitted.append(run)
         return lambda *args: self.seen.append(run(*args))
 
     def batch(self, size=8):
@@ -156,16 +154,19 @@ def unfreezing(run):
     run.steps()
 
 
+OWN_FUNCTIONS = schedule_inside, rate_as_an_argument, rate_from_a_tensor, accumulation
+
+
 @pytest.mark.parametrize(
-    ("script", "traces"),
+    ("script", "count"),
     [
         (dropout_and_statistics, 1),
         (mode_switches, 4),
         (changed_dropout, 2),
         (schedule_outside, 1),
         (schedule_inside, 1),
-        (rate_as_an_argument, 1),
-        (rate_from_a_tensor, 1),
+        (rate_as_an_argument, 2),  # the first call puts a tensor in the group
+        (rate_from_a_tensor, 2),
         (changed_settings, 2),
         (loading_between_calls, 1),
         (loading_a_fresh_optimizer, 2),
@@ -174,14 +175,15 @@ def unfreezing(run):
         (unfreezing, 2),
     ],
 )
-def test_jit_agrees_with_plain_execution(script, traces):
+def test_jit_agrees_with_plain_execution(script, count):
     outcomes = []
     for jit in (False, True):
         script(run := Run(jit))
         outcomes.append(run.outcome())
     for got, want in zip(*outcomes, strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-6)
-    assert run.traces == traces
+    called = run.jitted[1:] if script in OWN_FUNCTIONS else run.jitted
+    assert sum(map(traces, called)) == count
 
 
 @pytest.mark.parametrize("jit", [False, True])

@@ -1,5 +1,6 @@
 """What a plan does, for people."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 
@@ -27,6 +28,8 @@ class Explanation:
     """The steps that a function became. Print it for a table."""
 
     steps: tuple[StepReport, ...]
+    retraces: tuple[str, ...] = ()
+    """For a jitted function, why it was traced again: the latest reasons, oldest first."""
 
     def __str__(self) -> str:
         rows = [("step", "kind", "shape", "bytes read", "bytes written", "fused")]
@@ -35,6 +38,9 @@ class Explanation:
             shape = "x".join(map(str, step.shape)) or "scalar"
             rows.append((str(number), step.kind, shape, *sizes, ", ".join(step.operations) or "copy"))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        for reason, count in Counter(self.retraces).items():
+            lines.append(f"traced again{f' {count} times' if count > 1 else ''} because {reason}")
+        return "\n".join(lines)
 
     __repr__ = __str__

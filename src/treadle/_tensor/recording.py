@@ -113,8 +113,8 @@ class Recording(Trace):
         if tensor in self._numbers:
             self._grads.setdefault(self._numbers[tensor], tensor)  # equal to no gradient that can be set
 
-    def record(self, call: Callable[[list[Tensor]], Any]) -> None:
-        """Run `call` on stand-ins for the arguments."""
+    def record(self, call: Callable[[list[Tensor]], Any], thorough: bool = True) -> None:
+        """Run `call` on stand-ins for the arguments. Unless `thorough`, some garbage may count as escaped."""
         try:
             with changed(TRACE, self):
                 self._collect(call([self._own(x) for x in self._arguments]))
@@ -122,7 +122,7 @@ class Recording(Trace):
         finally:
             self._let_go()
         if any(made() is not None for made in self._made):
-            gc.collect()  # what only a cycle holds has not escaped
+            gc.collect(2 if thorough else 1)  # what only a cycle holds has not escaped
         for made in self._made:
             if (tensor := made()) is not None:
                 tensor._trace, tensor._entry = None, tensor._entry and tape.FREED

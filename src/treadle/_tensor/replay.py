@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from sys import getrefcount
 from typing import Any
 
-from treadle._backends import Plans, buffer_class
+from treadle._backends import Executable, buffer_class
 from treadle._errors import GradientError
 from treadle._graph.graph import Graph
 from treadle._graph.movement import full
@@ -21,13 +21,14 @@ from treadle._tensor.conversion import asarray
 from treadle._tensor.evaluation import evaluate, owns_its_memory
 from treadle._tensor.modes import RECORDING, changed
 from treadle._tensor.recording import Recording, outside_of
+from treadle._tensor.surroundings import same
 from treadle._tensor.tensor import Tensor
 
 
 class Replay:
     """A plan, the conditions under which it holds, and where its inputs and outputs live."""
 
-    def __init__(self, recording: Recording, plans: Plans) -> None:
+    def __init__(self, recording: Recording, plan: Callable[[Graph, str], Executable]) -> None:
         self._recording = recording
         self._outsides = [outside_of(x) for x in recording.owners]
         self._sharing = sharing(recording.owners, recording.writes)
@@ -50,7 +51,26 @@ class Replay:
                 overwrites[output] = len(self._inputs) + len(self._recycled)
                 self._recycled.append((number, placeholder(outputs[output].shape, outputs[output].dtype)))
         inputs = self._inputs + [node for _, node in self._recycled]
-        self.executable = plans.get(Graph(inputs, outputs, overwrites), self._device)
+        self.graph, self.written = Graph(inputs, outputs, overwrites), recording.writes.keys()
+        self.executable = plan(self.graph, self._device)
+
+    def agrees_with(self, other: Replay) -> bool:
+        """Whether both run one plan on the same tensors, and return the same."""
+        mine, theirs = self._recording, other._recording
+        return (
+            self.executable is other.executable
+            and same((*mine.origins, *mine.results), (*theirs.origins, *theirs.results))
+            and (mine.outline, mine.writes, mine.grad_writes)
+            == (theirs.outline, theirs.writes, theirs.grad_writes)
+        )
+
+    def objection(self) -> str:
+        """Why `owners_for` refuses, in words."""
+        for observe, seen in self._recording.guards:
+            if observe() != seen:
+                holder = getattr(observe, "__self__", None)
+                return f"{getattr(holder, 'culprit', None) or 'a setting of a layer or an optimizer'} changed"
+        return "a tensor that it uses changed in its shape, dtype, sharing, `requires_grad` or `.grad`"
 
     def owners_for(self, arguments: Sequence[Tensor]) -> list[Tensor] | None:
         """The tensors that a call would work on, or None if the recording does not hold for it."""

@@ -30,6 +30,8 @@ class Trace:
         self.feeds: list[tuple[Feed, Node, Buffer]] = []
         """Each with its placeholder, and its value during this trace."""
         self.guards: list[tuple[Callable[[], object], object]] = []
+        self.obstacle: str | None = None
+        """Something that the function did, and that a plan would not do again."""
 
     def capture(self, tensor: Tensor) -> Tensor:
         if tensor not in self.stand_ins:
@@ -70,6 +72,12 @@ def guard(observe: Callable[[], object]) -> None:
     """Trace again whenever `observe()` stops equalling what it gives now. It runs on every call."""
     if trace := TRACE.get():
         trace.guards.append((observe, observe()))
+
+
+def obstruct(reason: str) -> None:
+    """Keep the trace from being replayed. The reason completes "traced again because"."""
+    if trace := TRACE.get():
+        trace.obstacle = reason
 
 
 def feed(produce: Callable[[], Any], dtype: DType) -> Tensor:

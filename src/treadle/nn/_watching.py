@@ -2,7 +2,8 @@
 
 A trace depends on exactly the attributes that it read before writing them. One guard covers them all, and
 looks at them again only after some module has changed. Plain values that the trace wrote are written again
-on each run, so `model.eval()` means the same inside a jitted function as outside.
+on each run, so `model.eval()` means the same inside a jitted function as outside. Any other write
+that changes a module keeps the trace from being replayed.
 """
 
 from __future__ import annotations
@@ -44,12 +45,21 @@ def _fingerprint(module: object, name: str) -> tuple[Any, ...]:
     return outline, [(type(x), x) if isinstance(x, _PLAIN) else (id(x), x) for x in leaves]
 
 
+def _is_news(module: object, name: str, value: object) -> bool:
+    """Whether a write changes anything. Finding out reads the attribute, and so guards the answer."""
+    is_property = isinstance(getattr(type(module), name, None), property)  # its setter makes the real writes
+    return not is_property and getattr(module, name, _ABSENT) is not value
+
+
 class Watch:
     def __init__(self) -> None:
         self._met: set[tuple[int, str]] = set()
         self._reads: list[tuple[weakref.ref[object], str, tuple[Any, ...]]] = []
         self._writes: dict[tuple[int, str], tuple[weakref.ref[object], str, object]] = {}
+        self._made: set[int] = set()
         self._verdict = object(), True
+        self.culprit: str | None = None
+        """The attribute for which the guard last failed."""
 
     def read(self, module: object, name: str) -> None:
         if (id(module), name) not in self._met:
@@ -58,12 +68,16 @@ class Watch:
             self._verdict = object(), True
 
     def write(self, module: object, name: str, value: object) -> None:
-        self._met.add((id(module), name))
+        if name == "_parameters" and name not in attributes(module):
+            self._made.add(id(module))
         if isinstance(value, _PLAIN) and name in attributes(module):
             first = not self._writes
             self._writes[id(module), name] = weakref.ref(module), name, value
             if first:
                 tracing.repeat(self._write_again)
+        elif id(module) not in self._made and _is_news(module, name, value):
+            tracing.obstruct(f"it assigns `{type(module).__name__}.{name}`")
+        self._met.add((id(module), name))
 
     def _write_again(self) -> None:
         for reference, name, value in self._writes.values():
@@ -76,5 +90,11 @@ class Watch:
         moment = _moment
         if self._verdict[0] is not moment:
             reads = ((reference(), name, seen) for reference, name, seen in self._reads)
-            self._verdict = moment, all(x is None or _fingerprint(x, name) == seen for x, name, seen in reads)
+            stale = (
+                f"`{type(x).__name__}.{name}`"
+                for x, name, seen in reads
+                if x is not None and _fingerprint(x, name) != seen
+            )
+            self.culprit = culprit = next(stale, None)
+            self._verdict = moment, culprit is None
         return self._verdict[1]

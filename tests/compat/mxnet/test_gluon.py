@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import treadle as tr
+from tests.tensor.retraces import traces
 from treadle.compat import mxnet as mx
 from treadle.compat.mxnet import autograd, gluon, nd
 from treadle.compat.mxnet.gluon import nn
@@ -35,12 +36,10 @@ def step(net, trainer):
 class Projection(gluon.HybridBlock):
     def __init__(self):
         super().__init__()
-        self.calls = 0
         self.weight = self.params.get("weight", shape=(2, 0), allow_deferred_init=True)
         self.offset = self.params.get_constant("offset", [[1, 2]])
 
     def hybrid_forward(self, F, x, weight, offset):
-        self.calls += 1
         return F.broadcast_add(F.FullyConnected(x, weight, num_hidden=2, no_bias=True), offset) * 2
 
 
@@ -50,10 +49,10 @@ def test_a_block_of_ones_own_infers_its_shapes_and_is_traced_once():
         block.weight.data()
     net(nd.array(X))
     net(nd.array(X))
-    traced = block.calls
+    traced = traces(net._compiled)
     block.weight.set_data(nd.ones((2, 3)))
     assert_allclose(net(nd.array(X)).asnumpy(), (X.sum(1, keepdims=True) + np.array([1, 2])) * 2, rtol=1e-5)
-    assert block.calls == traced
+    assert traces(net._compiled) == traced == 1
 
 
 def test_a_hybridized_block_follows_the_mode_and_later_changes():
