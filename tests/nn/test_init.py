@@ -61,10 +61,7 @@ def test_bad_arguments():
         init.normal_(layer.weight, scale=2)
 
 
-def test_part_of_a_parameter_is_initialised_by_assignment():
+def test_part_of_a_parameter_is_initialised_through_a_slice():
     bias = nn.Parameter(tr.zeros(4))
-    with pytest.raises(RuntimeError, match="not a view"):
-        init.ones_(bias[1:3])
-    with tr.no_grad():
-        bias[1:3] = init.ones_(bias[1:3])
+    init.ones_(bias[1:3])
     assert bias.tolist() == [0, 1, 1, 0]

@@ -11,6 +11,7 @@ from tests.tensor.functions.table import ROWS
 from tests.tensor.retraces import traces
 from tests.tensor.view_programs import program, run
 from treadle import nn
+from treadle._tensor import views
 from treadle.testing import assert_close
 
 SHAPES = [(4, 6), (2, 3, 4)]
@@ -147,6 +148,56 @@ def test_a_view_of_a_leaf_is_written_only_off_the_tape():
     (weight * weight).sum().backward()
     assert weight.tolist() == [[2, 1], [1, 0]]
     assert weight.grad.tolist() == [[4, 2], [2, 0]]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tr.jit])
+def test_a_parameter_shares_the_elements_that_it_is_made_from(wrap):
+    values = tr.zeros((2, 3))
+    encoder = nn.Parameter(values)
+    decoder = nn.Parameter(encoder.T)
+    values[0] = 1
+    optimizer = tr.optim.SGD([encoder, decoder], lr=1)
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        (encoder.sum() + 2 * decoder.sum()).backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step()
+    assert values.tolist() == encoder.tolist() == decoder.T.tolist() == [[-8] * 3, [-9] * 3]
+    assert encoder.grad.tolist() == [[1] * 3] * 2
+
+
+def test_a_parameter_takes_the_place_of_a_tensor_that_is_gone():
+    weight = nn.Parameter(tr.zeros(3))
+    tail = weight[1:]
+    nn.init.ones_(weight)
+    weight.detach()[2] = 5
+    tail.sum().backward()
+    assert (tail.tolist(), weight.grad.tolist()) == ([1, 5], [0, 1, 1])
+    assert views.base_of(weight) is weight
+
+
+def test_a_parameter_copies_a_tensor_that_refuses_writes():
+    layer = nn.LayerNorm(2)
+    for source in (layer.state_dict()["weight"], tr.broadcast_to(tr.ones(1), (2,))):
+        assert nn.init.zeros_(nn.Parameter(source)).tolist() == [0, 0]
+        assert source.tolist() == layer.weight.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tr.jit])
+def test_gradients_are_added_and_zeroed_in_place(wrap):
+    a, b, flat = nn.Parameter(tr.ones(2)), nn.Parameter(tr.ones(1)), tr.zeros(3)
+    a.grad, b.grad = flat[:2], flat[2:]
+    accumulate = wrap(lambda: (a.sum() + 3 * b.sum()).backward())
+    for _ in range(3):
+        accumulate()
+    flat *= 2
+    assert (a.grad.tolist(), b.grad.tolist()) == ([6, 6], [18])
+    wrap(lambda: tr.optim.SGD([a]).zero_grad(set_to_none=False))()
+    assert flat.tolist() == [0, 0, 18]
 
 
 def test_an_element_is_a_copy():

@@ -11,7 +11,7 @@ from treadle._errors import ArgumentError, DTypeError, GradientError, ShapeError
 from treadle._graph.dtypes import is_float
 from treadle._graph.movement import full
 from treadle._graph.walk import topological
-from treadle._tensor import conversion, tape, trees
+from treadle._tensor import conversion, tape, trees, views
 from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import INSIDE_GRAD, RECORDING, TRACE, changed
 from treadle._tensor.scopes import within
@@ -77,7 +77,16 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
         loss = [result] if result.size == 1 else []
         evaluate([x._node for x in (*loss, *totals.values())], result.device)
     for leaf, total in totals.items():
-        leaf.grad = total
+        write_gradient(leaf, total)
+
+
+def write_gradient(leaf: Tensor, value: Tensor) -> None:
+    """Into the `grad` that is there, if any, since the user may hold it or a view of it."""
+    if (gradient := leaf.grad) is None or views.refuses_writes(gradient):
+        leaf.grad = value
+    else:
+        with no_grad():
+            gradient._rebind(conversion.cast(value, gradient.dtype))
 
 
 def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:

@@ -90,6 +90,11 @@ def is_shared(x: Tensor) -> bool:
     return place is not None and place.family is not None and bool(place.reference or place.family.fresh)
 
 
+def refuses_writes(x: Tensor) -> bool:
+    place = x._local()._place
+    return place is not None and place.refusal is not None
+
+
 def base_of(x: Tensor) -> Tensor | None:
     """`x` itself if it is no view, and None if its base is gone."""
     return x if x._place is None or x._place.family is None else x._place.family.base()
@@ -271,6 +276,9 @@ def _source_for_writing(x: Tensor, place: Place) -> Tensor | None:
     assert place.family is not None
     heirs = [(member, theirs) for member, theirs in place.family.members() if theirs.source is None]
     if len(heirs) == 1:
+        if not place.route:  # all of the base is here, so later writes need not look for it
+            place.family.fresh.discard(place.reference)
+            x._place, place.family.base = Place(place.family), weakref.ref(x)
         return None
     base = Tensor(full(place.family.shape, 0, x._node.dtype), x._device)
     with changed(RECORDING, True):
@@ -293,8 +301,7 @@ def replace(x: Tensor, value: Tensor) -> None:
 
 def restore(x: Tensor, value: Tensor) -> None:
     """Put saved state into `x`. One that refuses writes, such as a broadcast, becomes a tensor of its own."""
-    place = x._local()._place
-    if place is not None and place.refusal:
+    if refuses_writes(x):
         replace(x, value)
     else:
         x._rebind(value)

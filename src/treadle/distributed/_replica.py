@@ -13,6 +13,7 @@ from treadle import random
 from treadle._errors import ArgumentError, ArgumentTypeError, GradientError, TraceError
 from treadle._graph.dtypes import is_float
 from treadle._tensor import tracing
+from treadle._tensor.autograd import write_gradient
 from treadle._tensor.tensor import Tensor
 from treadle.distributed._averaging import USED, average
 from treadle.distributed._job import job
@@ -64,7 +65,7 @@ class Replica:
         local[USED] = tr.stack(list(map(_is_used, trained.values(), flags))).astype(tr.float32)
         means, total = average("average_gradients", local, weight)
         for number, (name, x) in enumerate(trained.items()):
-            x.grad = means[name]
+            write_gradient(x, means[name])
             flags[number][...] = tr.asarray(means[USED][number] == 0, device=flags[number].device)
         with tr.no_grad():
             for name, buffer in statistics.items():

@@ -13,7 +13,7 @@ import numpy as np
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from treadle._graph.movement import full
 from treadle._tensor import tracing, views
-from treadle._tensor.autograd import no_grad
+from treadle._tensor.autograd import no_grad, write_gradient
 from treadle._tensor.conversion import asarray, detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn._rollback import Rollback
@@ -166,4 +166,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
     for x in parameters:
-        x.grad = None if set_to_none or x.grad is None else Tensor(full(x.shape, 0, x.dtype), x.device)
+        if set_to_none or x.grad is None:
+            x.grad = None
+        else:
+            write_gradient(x, Tensor(full(x.shape, 0, x.dtype), x.device))

@@ -135,6 +135,5 @@ def pixel_shuffle(input: Any, upscale_factor: int) -> Tensor:
 
 def pixel_unshuffle(input: Any, downscale_factor: int) -> Tensor:
     """`[..., C, H * r, W * r]` as `[..., C * r * r, H, W]`."""
-    return alias(
-        blocks.space_to_depth("pixel_unshuffle", asarray(input), downscale_factor, interleaved=False)
-    )
+    x = asarray(input)
+    return alias(blocks.space_to_depth("pixel_unshuffle", x, downscale_factor, interleaved=False))
