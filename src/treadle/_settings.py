@@ -5,12 +5,12 @@ import os
 import re
 import warnings
 from collections.abc import Callable
-from contextlib import ContextDecorator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from treadle._context_variables import Change
 from treadle._errors import ArgumentError, DeviceError
 from treadle._system import usable_cores, usable_memory
 
@@ -89,18 +89,18 @@ def current() -> Settings:
     return _override.get() or _defaults()
 
 
-class Scope(ContextDecorator):
+class Scope(Change[Any]):
     """Changes that hold within a `with` block, or during each call of a decorated function."""
 
+    _used = True  # for one whose making was cut short
+
     def __init__(self, changes: dict[str, Any]) -> None:
+        super().__init__(_override, None)
         self._changes, self._used = changes, False
 
-    def __enter__(self) -> Settings:
-        self._used, self._token = True, _override.set(replace(current(), **self._changes))
-        return current()
-
-    def __exit__(self, *_: object) -> None:
-        _override.reset(self._token)
+    def _next_value(self) -> Settings:
+        self._used = True
+        return replace(current(), **self._changes)
 
     def __call__(self, function: Any) -> Any:
         self._used = True

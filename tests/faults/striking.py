@@ -20,8 +20,14 @@ class Striker:
         self.share, self.files = share, set()
         self._random, self._seen, self._place = random.Random(seed), set(), None
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
-        report = sys.unraisablehook  # Python drops what a finalizer raises
-        sys.unraisablehook = lambda x: x.exc_type is KeyboardInterrupt or report(x)
+        self._report, sys.unraisablehook = sys.unraisablehook, self._dropped
+
+    def _dropped(self, failure):
+        """Python drops what a finalizer raises, and stops the watch that raised it."""
+        if failure.exc_type is KeyboardInterrupt:
+            sys.setprofile(self._watch)
+        else:
+            self._report(failure)
 
     def _watch(self, frame, event, _):
         if event in ("call", "c_return") and frame.f_code.co_filename != __file__:

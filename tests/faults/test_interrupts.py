@@ -1,7 +1,13 @@
 import signal
+import warnings
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+import treadle as tr
+from tests.faults import children, work
+from tests.faults.striking import Striker
 from treadle import _interrupts
 
 
@@ -53,3 +59,44 @@ def test_an_inner_block_cannot_allow_what_the_outer_one_holds_back():
             _interrupts.allow()
         reached.append("the end")
     assert reached == ["the end"]
+
+
+def strike_a_first_run(name):
+    warnings.filterwarnings("ignore", "tr.settings")  # a press may come between making one and entering it
+    function, striker = work.road(name), Striker(0.03)
+    x = work.batch(500)
+    result = striker.finish(lambda: function(x))
+    packages = {part for file in striker.files for part in Path(file).parts}
+    return np.array_equal(result, work.expected(x)) and work.is_right(function, 77), sorted(packages)
+
+
+@pytest.mark.parametrize("name", work.ROADS)
+def test_the_process_goes_on_after_ctrl_c_at_any_stage_of_a_first_run(name, tmp_path):
+    right, packages = children.call(strike_a_first_run, name, cache_dir=tmp_path)
+    assert right
+    assert {"_tensor", "_compiler", "codegen", "cpu"} <= set(packages)
+
+
+def strike_writes(jitted):
+    """Whether a tensor and its views agreed after every press."""
+    x = tr.asarray(np.zeros((200, 200), np.float32))
+    row, flat, verdicts = x[3], x.reshape(-1), []
+
+    def write():
+        flat[...] += 1
+
+    def check():
+        verdicts.append(len({float(y) for part in (x, row, flat) for y in np.unique(part.numpy())}) == 1)
+
+    step, striker = tr.jit(write) if jitted else write, Striker(0.2 if jitted else 1)
+    for _ in range(3):
+        striker.finish(lambda: (step(), tr.eval(x)), check)
+    return all(verdicts), len(verdicts), x.numpy().min().item()
+
+
+@pytest.mark.parametrize("jitted", [False, True])
+def test_ctrl_c_leaves_a_write_done_or_undone_in_every_view(jitted):
+    agreed, presses, writes = children.call(strike_writes, jitted)
+    assert agreed
+    assert presses > 50
+    assert 3 <= writes <= presses + 3

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from treadle._context_variables import Change
 from treadle._graph.dtypes import DType
 from treadle._storage import Array, Buffer
 
@@ -180,13 +180,8 @@ class Node:
         return elementwise.BITWISE_OR(self, other)
 
 
-@contextmanager
-def labelled(label: str) -> Iterator[None]:
-    token = LABEL.set(label)
-    try:
-        yield
-    finally:
-        LABEL.reset(token)
+def labelled(label: str) -> Change[str]:
+    return Change(LABEL, label)
 
 
 def stored(buffer: Buffer) -> Node:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from contextvars import Token
 from typing import Any, TypeVar, overload
 
+from treadle._context_variables import Change
 from treadle._errors import ArgumentError, DTypeError, GradientError, ShapeError
 from treadle._graph.dtypes import is_float
 from treadle._graph.movement import full
@@ -29,15 +29,9 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
     return _NoGrad() if function is None else _NoGrad()(function)
 
 
-class _NoGrad:
+class _NoGrad(Change[bool]):
     def __init__(self) -> None:
-        self._tokens: list[Token[bool]] = []
-
-    def __enter__(self) -> None:
-        self._tokens.append(RECORDING.set(False))
-
-    def __exit__(self, *_: object) -> None:
-        RECORDING.reset(self._tokens.pop())
+        super().__init__(RECORDING, False)
 
     def __call__(self, function: Function) -> Function:
         return within(_NoGrad, function)

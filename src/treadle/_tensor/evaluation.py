@@ -1,7 +1,6 @@
 """Turning pending nodes into stored ones."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from sys import getrefcount
 
 from treadle._backends import Plans, buffer_class
@@ -28,11 +27,10 @@ def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ())
 
     Given `targets`, the values of `nodes` go there instead, and the nodes stay as they are.
     """
-    with ExitStack() as held:
-        held.enter_context(engine_lock)
+    with engine_lock:
         roots = list(nodes if targets else dict.fromkeys(node for node in nodes if node.buffer is None))
         if not roots:
-            return
+            return None
         if any(root.traced for root in roots):
             raise TraceError("this tensor escaped from a trace that failed, so it has no value")
         order = topological(roots)
@@ -48,14 +46,17 @@ def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ())
                 buffers.append(stretch)
         executable = _plans.get(Graph(inputs, outputs, overwrites), device)
         if overwrites:  # neither another thread nor Ctrl-C may come between the run and the settling
-            held.enter_context(Deferred())
-        else:
-            held.close()
-        results = executable.run(buffers, targets)
-        with engine_lock:
-            for node, buffer in list(zip(outputs, results, strict=True))[len(targets) :]:
-                if node.buffer is None:
-                    node.settle(buffer)
+            with Deferred():
+                return _settle(outputs, executable.run(buffers))
+    results = executable.run(buffers, targets)
+    return _settle(outputs[len(targets) :], results[len(targets) :])
+
+
+def _settle(nodes: Sequence[Node], buffers: Sequence[Buffer]) -> None:
+    with engine_lock:
+        for node, buffer in zip(nodes, buffers, strict=True):
+            if node.buffer is None:
+                node.settle(buffer)
 
 
 def _stretch(node: Node) -> Buffer | None:

@@ -11,6 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from treadle._context_variables import Change
 from treadle._errors import ArgumentError, ArgumentTypeError, MissingFileError
 from treadle._tensor.files.paths import PathLike, as_path
 from treadle._tensor.functions.calls import explained
@@ -90,9 +91,8 @@ def fit(
             )
 
     modes = [(module, module.training) for module in model.modules()]
-    with ExitStack() as stack:
+    with Change(FITTING, team), ExitStack() as stack:
         stack.callback(_set_modes, modes)
-        stack.callback(FITTING.reset, FITTING.set(team))
         bar = stack.enter_context(_progress_bar(progress and team.leads))
         for epoch in range(len(history.get("loss", ())) + 1, epochs + 1):
             title = f"epoch {epoch}/{epochs}"

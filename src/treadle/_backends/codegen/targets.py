@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
+from treadle._interrupts import Deferred
+
 
 @dataclass(frozen=True)
 class Target:
@@ -42,12 +44,13 @@ FORCED: ContextVar[Target | None] = ContextVar("treadle.target", default=None)
 
 @functools.cache
 def host() -> Target:
-    features = llvm.get_host_cpu_features()
+    with Deferred():  # llvmlite frees its objects in Python
+        features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
     if all(features.get(name) for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
         return TARGETS["avx512"]
     if features.get("avx2") and features.get("fma"):
         return TARGETS["avx2"]
-    return TARGETS["neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse2"]
+    return TARGETS["neon" if triple.startswith(("aarch64", "arm64")) else "sse2"]
 
 
 def current() -> Target:
