@@ -17,6 +17,7 @@ from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import as_axis, as_shape
 from treadle._tensor.functions.calls import explained
+from treadle._tensor.functions.primitives import gathered
 from treadle._tensor.modes import RECORDING
 from treadle._tensor.tensor import Tensor
 from treadle.random import _bits, _order, _rejection
@@ -150,7 +151,9 @@ class Generator(Stream):
             return _order.permutation(self, *as_shape("permutation", x))
         x = asarray(x)
         axis = as_axis("permutation", axis, x.ndim)
-        return tr.take(x, _order.permutation(self, x.shape[axis]), axis=axis)
+        # `take` would check the positions, and a write would have to compute them all for that.
+        rows = gathered(tr.moveaxis(x, axis, 0), _order.permutation(self, x.shape[axis]))
+        return tr.moveaxis(rows, 0, axis).copy()
 
     @explained
     def shuffle(self, x: Tensor, axis: int = 0) -> None:
