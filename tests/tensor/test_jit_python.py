@@ -145,6 +145,12 @@ def a_computed_name():
 
 
 @reader
+def a_format_string():
+    options = Options()
+    return lambda x: x * int("{o.scale}".format(o=options)), setter(options, "scale")  # noqa: UP032
+
+
+@reader
 def a_dataclass_as_a_dict():
     options = dataclasses.make_dataclass("Config", ["gain"])(1)
     return lambda x: x * sum(dataclasses.asdict(options).values()), setter(options, "gain")
@@ -168,6 +174,21 @@ def an_object_with_getattr():
     options = Config()
     options._values = {}
     return lambda x: x * options.gain, lambda value: options._values.update(gain=value)
+
+
+@reader
+def an_object_with_getattribute():
+    options = Options()
+
+    class Doubling:
+        gain = 2
+
+        def __getattribute__(self, name):
+            found = object.__getattribute__(self, name)
+            return found * options.scale if name == "gain" else found
+
+    doubling = Doubling()
+    return lambda x: x * doubling.gain, setter(options, "scale")
 
 
 @reader
@@ -435,7 +456,11 @@ def test_state_that_is_not_read_traces_nothing():
         @tr.jit
         def advance(self, x: tr.Tensor, mode: Mode):
             self.optimizer.step()
-            gain = typing.cast(float, self.progress["gain"]) * math.sqrt(np.finfo(np.float32).eps)
+            gain = (
+                typing.cast(float, self.progress["gain"])
+                * getattr(self, "extra", 1)
+                * math.sqrt(np.finfo(np.float32).eps)
+            )
             return x * gain * np.arange(500) if mode is Mode.PLAIN else x
 
     trainer = Trainer(optim.SGD(nn.PReLU().parameters(), 1), {"gain": 2})
@@ -518,6 +543,29 @@ def test_an_unhashable_argument_is_followed():
     assert [function(tr.ones((2, 3)), axes).shape for _ in range(5)] == [(3,)] * 5
     axes.add(1)
     assert (function(tr.ones((2, 3)), axes).shape, traces(function)) == ((), 2)
+
+
+def test_a_constant_may_give_way_to_a_tensor():
+    scale, function = np.full(2, 2, np.float32), tr.jit(lambda x: x * scale)
+    assert function(tr.ones(2)).tolist() == [2, 2]
+    scale = tr.full(2, 3.0)
+    assert function(tr.ones(2)).tolist() == [3, 3]
+
+
+def test_a_module_is_followed_through_vars_and_del():
+    layer = nn.Module()
+    read, delete = tr.jit(lambda x: x * vars(layer)["gain"]), tr.jit(lambda: layer.__delattr__("gain"))
+    for layer.gain in [1] * 5 + [2]:
+        assert read(tr.ones(1)).item() == layer.gain
+        delete()
+        assert not hasattr(layer, "gain")
+
+
+def test_an_argument_that_never_repeats_is_named_once_and_plans_twice():
+    function, x, before = tr.jit(lambda x, step: x * step), tr.ones(1), tr.stats().plans_built
+    with pytest.warns(UserWarning, match="argument `step` went from") as said:
+        assert [function(x, step).item() for step in range(70)] == list(range(70))
+    assert (len(said), tr.stats().plans_built - before) == (1, 2)
 
 
 def test_each_call_returns_its_own_new_object():

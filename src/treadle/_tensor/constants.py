@@ -89,7 +89,7 @@ class Planner:
 
     def get(self, graph: Graph, device: str) -> Executable:
         constants = _constants(graph)
-        form = _with_inputs(graph, constants).structure()
+        form = len(constants), _with_inputs(graph, constants).structure()
         values = dict(enumerate(map(constant_key, constants)))
         before = self._steady.get(form)
         steady = values if before is None else {n: x for n, x in before.items() if values[n] == x}

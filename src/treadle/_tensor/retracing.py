@@ -59,11 +59,14 @@ class Traces:
         self._latest: Key | None = None
         self._obstructed = 0
         """The traces in a row that could not be kept."""
+        self._strangers = 0
+        """The calls in a row that had a new signature."""
         self._hides_state = self._warned = False
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = Call(args, kwargs, self._whole)
         signature = self._signatures.get(call.key)
+        self._strangers = 0 if signature else self._strangers + 1
         if signature and not self._hides_state:
             for variant in signature.variants:
                 owners = None if variant.guards.changed() else variant.replay.owners_for(call.tensors)
@@ -88,7 +91,7 @@ class Traces:
         hopeful = not self._hides_state and (streak < PATIENCE or streak % PATIENCE == 0)
         survey = call.survey(self._function) if hopeful else None
         with survey.watching() if survey else nullcontext():
-            recording = call.record(self._function, thorough=hopeful)
+            recording = call.record(self._function, thorough=self._obstructed % PATIENCE == 0)
         self._latest, self._whole = call.key, self._whole.union(call.written)
         signature.streak += not checked
 
@@ -126,7 +129,7 @@ class Traces:
             reason = _HIDDEN
         elif signature.obstacle and self._obstructed > 1:
             reason = signature.obstacle
-        elif signature.streak > VARIANTS:
+        elif self.reasons and (signature.streak > VARIANTS or self._strangers > SIGNATURES):
             reason = self.reasons[-1]
         else:
             return

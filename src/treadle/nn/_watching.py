@@ -62,6 +62,8 @@ class Watch:
         """The attribute for which the guard last failed."""
 
     def read(self, module: object, name: str) -> None:
+        if name == "__dict__" and id(module) not in self._made:
+            tracing.obstruct(f"it uses `vars({type(module).__name__})`, which no guard covers")
         if (id(module), name) not in self._met:
             self._met.add((id(module), name))
             self._reads.append((weakref.ref(module), name, _fingerprint(module, name)))

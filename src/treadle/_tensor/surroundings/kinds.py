@@ -55,6 +55,14 @@ def watches_itself(kind: type) -> bool:
     return isinstance(look, FunctionType) and author_of(look) is Author.TREADLE
 
 
+def intercepts(kind: type, missing: bool) -> bool:
+    """Whether other code has a say in an attribute, which may be `missing` from object and class."""
+    if missing and (author_of(kind) is not Author.USER or hasattr(kind, "__getattr__")):
+        return True
+    hooks: list[object] = [kind.__getattribute__, kind.__setattr__]
+    return any(isinstance(hook, FunctionType) and author_of(hook) is Author.USER for hook in hooks)
+
+
 def is_built_in(descriptor: object) -> bool:
     return not isinstance(descriptor, property) and author_of(type(descriptor)) is Author.LIBRARY
 

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import operator
+import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -97,6 +99,8 @@ def mentions_of(code: CodeType) -> Mentions:
                     found.names.update(names_in(path.steps))
         elif isinstance(inner, str | tuple) and not _BY_NAME.isdisjoint(code.co_names):
             found.names.update(names_in(inner if isinstance(inner, tuple) else (inner,)))
+        if isinstance(inner, str) and "format" in code.co_names:
+            found.names.update(re.findall(r"\.(\w+)", inner))  # as in "{0.rate}"
     if "super" in code.co_names and code.co_argcount:
         found.paths[Path(code.co_varnames[0], False, (), ANY_USE)] = None
     return found
@@ -110,7 +114,10 @@ def _paths(code: CodeType, found: Mentions) -> Iterator[tuple[Path, bool]]:
     position = 0
     while position < len(instructions):
         first, position = instructions[position], position + 1
-        if roots := _roots(first):
+        if _roots(first) == ("getattr",) and (spelled := _spelled_out(instructions, position)):
+            path, position = spelled
+            yield path, path.root in assigned
+        elif roots := _roots(first):
             steps, position = _steps(instructions, position)
             following = instructions[position].opname if position < len(instructions) else ""
             use = Use(_start(first) in calls and "ATTR" not in following, _arithmetic(instructions, position))
@@ -148,6 +155,19 @@ def _steps(instructions: list[dis.Instruction], position: int) -> tuple[Steps, i
         if not instructions[position - 1].opname.startswith(("LOAD", "BINARY")):
             break
     return tuple(steps), position
+
+
+def _spelled_out(instructions: list[dis.Instruction], position: int) -> tuple[Path, int] | None:
+    """The path in `getattr(options, "rate", 0)`. With a name that is computed, any attribute may be read."""
+    first = instructions[position]
+    steps, end = _steps(instructions, position + 1)
+    constants = list(itertools.takewhile(lambda x: x.opname in _CONSTANT, instructions[end : end + 2]))
+    end += len(constants)
+    if len(_roots(first)) != 1 or not constants or not isinstance(constants[0].argval, str):
+        return None
+    if end == len(instructions) or "CALL" not in instructions[end].opname:
+        return None
+    return Path(first.argval, first.opcode not in _VARIABLE, (*steps, constants[0].argval), ANY_USE), end
 
 
 def _arithmetic(instructions: list[dis.Instruction], position: int) -> tuple[tuple[str, int], ...]:

@@ -49,7 +49,7 @@ _CALLBACKS = {"forward", "hybrid_forward", "train", "zero_grad", "parameters", "
 """The methods of a user's subclass that Treadle calls while it is traced."""
 _NOT_IMPLICIT = {"__init__", "__new__", "__post_init__", "__del__", "__init_subclass__", "__repr__"}
 _CONTAINERS = (dict, MappingProxyType, list, tuple, set, frozenset, deque)
-_UNCHECKABLE = "it uses `{}`, a {} whose state cannot be checked"
+_UNCHECKABLE = "it uses `{}` ({}), whose state cannot be checked"
 
 
 class Survey:
@@ -59,6 +59,8 @@ class Survey:
         self.guards = Guards()
         self._draws = Guards()
         """Generators need no guard: what drew nothing in one state of the rest never will."""
+        self._modules = Guards()
+        """Modules guard themselves, but do not report a deletion."""
         self._obstacle: str | None = None
         self._suspects: dict[object, str] = {}
         self._heard: list[str] = []
@@ -101,7 +103,7 @@ class Survey:
             return f"it calls `{self._heard[0]}`"
         if name := self._draws.changed():
             return f"it draws from `{name}`"
-        if name := self.guards.changed():
+        if name := self.guards.changed() or self._modules.changed():
             return f"it changes `{name}`"
         for x in results:
             if not kinds.is_inert(x) and not isinstance(x, type) and ("loose", id(x)) not in self._met:
@@ -224,13 +226,17 @@ class Survey:
                 self._entry(path, base, attribute, use)
             if definition is not ABSENT:
                 found.append(self._bind(name, owner, path, definition))
-        if not found:  # it is up to `__getattr__`, or to a metaclass
+        if kinds.intercepts(kind, missing=not found):
             self._release(name, owner)
         return found or [ABSENT]
 
     def _own(self, name: str, owner: object) -> dict[str, Any] | None:
         own = kinds.attributes_of(owner)
-        if own is not None and not kinds.watches_itself(type(owner)) and self._is_new("own", owner):
+        if own is None or not self._is_new("own", owner):
+            return own
+        if kinds.watches_itself(type(owner)):
+            self._modules.items(f"vars({name})", own)
+        else:
             look = getattr if isinstance(owner, threading.local) else object.__getattribute__
             self.guards.value(name, partial(look, owner, "__dict__"))
         return own
