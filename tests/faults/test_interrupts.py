@@ -63,7 +63,7 @@ def test_an_inner_block_cannot_allow_what_the_outer_one_holds_back():
 
 def strike_a_first_run(name):
     warnings.filterwarnings("ignore", "tr.settings")  # a press may come between making one and entering it
-    function, striker = work.road(name), Striker(0.03)
+    function, striker = work.road(name), Striker(0.02)
     x = work.batch(500)
     result = striker.finish(lambda: function(x))
     packages = {part for file in striker.files for part in Path(file).parts}

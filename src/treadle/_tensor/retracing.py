@@ -93,7 +93,6 @@ class Traces:
         with survey.watching() if survey else nullcontext():
             recording = call.record(self._function, thorough=self._obstructed % PATIENCE == 0)
         self._latest, self._whole = call.key, self._whole.union(call.written)
-        signature.streak += not checked
 
         def plan(graph: Graph, device: str) -> Executable:
             if checked and same_work(checked.replay.graph, graph):
@@ -116,6 +115,7 @@ class Traces:
         else:
             variant = _Variant(replay, survey.guards, checked.calls if checked else 1)
             signature.variants, self._obstructed = [variant, *others][:VARIANTS], 0
+        signature.streak += not checked  # only now, since a trace that fails says nothing about replaying
         result = replay.run_first()
         call.deliver(replay.written)
         self._warn(signature)
