@@ -62,13 +62,13 @@ def peaks() -> tuple[float, float]:
 
 def work(kind: str, name: str) -> tuple[int, int]:
     """The FLOPs of one call's products by the direct algorithm, and the bytes that its steps move."""
-    steps, run = [], executable.CompiledPlan.run
+    steps, run = [], executable.NativePlan.run
 
-    def noting(plan: executable.CompiledPlan, *arguments: object) -> object:
+    def noting(plan: executable.NativePlan, *arguments: object) -> object:
         steps.extend(plan.report())
         return run(plan, *arguments)
 
-    with mock.patch.object(executable.CompiledPlan, "run", noting):
+    with mock.patch.object(executable.NativePlan, "run", noting):
         call = workloads.BUILDERS[kind]("treadle", name)
         call()
         steps.clear()

@@ -31,7 +31,7 @@ def check_rank(subject: str, rank: int, most: int = MOST_AXES) -> None:
 def check_shape(subject: str, shape: Sequence[int], most: int = MOST_ELEMENTS) -> None:
     """An empty axis does not excuse the others, since strides and index tables still grow with them."""
     check_rank(subject, len(shape))
-    if shape and min(shape) < 0:
+    if any(size < 0 for size in shape):
         raise FormatError(f"{subject} has shape {list(shape)}, with a negative size")
     if math.prod(filter(None, shape)) > most:
         raise FormatError(f"{subject} has shape {list(shape)}; the limit is {most:,} elements")

@@ -10,9 +10,11 @@ import pytest
 
 from treadle import _settings
 from treadle._backends import Plans
-from treadle._backends.codegen.frame import CALL, round_up
-from treadle._backends.cpu import executable, teamwork
-from treadle._compiler import memory
+from treadle._backends.codegen.frame import CALL
+from treadle._backends.cpu import compiled, executable, teamwork
+from treadle._backends.cpu.launch import Table
+from treadle._compiler.arena import Arena
+from treadle._graph.sizes import round_up
 from treadle._storage import Buffer
 from treadle._tensor import evaluation
 
@@ -26,8 +28,6 @@ _protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctyp
 
 class Space:
     """Forbidden addresses, from which blocks are opened one by one. It also serves as every plan's arena."""
-
-    peak = 0
 
     def __init__(self, end):
         self._end, self._next = end, GAP
@@ -45,9 +45,6 @@ class Space:
         assert _protect(self.address + start, pages, mmap.PROT_READ | mmap.PROT_WRITE) == 0
         return start if self._end == "start" else start + pages - size
 
-    def release(self, offset):
-        """No two temporaries share a block, unless one is computed in the other's place."""
-
     def copy(self, array):
         copy = np.ndarray(array.shape, array.dtype, self.arena.array, self.take(array.nbytes))
         copy[...] = array
@@ -58,23 +55,25 @@ class Space:
 def guarded(end):
     """Guard inputs, outputs, constants, temporaries, tables, arguments and each thread's scratch."""
     space = Space(end)
-    initialise, prepare, call = Buffer.__init__, executable.prepare, executable.CompiledPlan._call
+    initialise, prepare, call = Buffer.__init__, compiled.prepare, executable.NativePlan._call
 
     def with_guarded_tables(*arguments):
+        """Each step's scratch and length go before its arguments, for `step_by_step` to find."""
         launch = prepare(*arguments)
-        tables = list(map(space.copy, launch.tables))
-        moved = {old.ctypes.data: new.ctypes.data for old, new in zip(launch.tables, tables, strict=True)}
-        for table in (x for x in tables if x.dtype == np.int64):  # a chain's point at those of its parts
-            for old, new in moved.items():
-                table[table == old] = new
-        return replace(launch, arguments=[moved.get(x, x) for x in launch.arguments], tables=tables)
+        words = [Table(copied, (x.make, *x.recipe)) if type(x) is Table else x for x in launch.arguments]
+        return replace(launch, arguments=[launch.scratch_bytes, len(words), *words])
+
+    def copied(make, *recipe):
+        return space.copy(make(*recipe))
 
     def step_by_step(plan, bases, address, count):
-        launches = {words.ctypes.data: x for words, x in zip(plan._arguments, plan._launches, strict=True)}
         for record in np.array((ctypes.c_int64 * teamwork.STEP_WORDS * count).from_address(address)):
-            launch = launches[record[teamwork.ARGUMENTS]]
-            record[teamwork.ARGUMENTS] = space.copy(np.array(launch.arguments, np.int64)).ctypes.data
-            scratch = [space.take(launch.scratch_bytes) for _ in range(_settings.current().threads + 1)]
+            scratch_bytes, length = (ctypes.c_int64 * 2).from_address(
+                start := int(record[teamwork.ARGUMENTS])
+            )
+            words = np.array((ctypes.c_int64 * length).from_address(start + 16), np.int64)
+            record[teamwork.ARGUMENTS] = space.copy(words).ctypes.data
+            scratch = [space.take(scratch_bytes) for _ in range(_settings.current().threads + 1)]
             bases[CALL + 1], bases[CALL + 2] = space.address + scratch[0], scratch[1] - scratch[0]
             call(plan, bases, record.ctypes.data, 1)
 
@@ -82,9 +81,10 @@ def guarded(end):
         patch.setattr(
             Buffer, "__init__", lambda x, array, owned=True: initialise(x, space.copy(array), owned)
         )
-        patch.setattr(memory, "_Arena", lambda: space)
+        # No two temporaries share a block, unless one is computed in the other's place.
+        patch.setattr(Arena, "_stack", lambda _, sizes: (*map(space.take, sizes), 0))
         patch.setattr(executable, "take_arena", lambda *_: space.arena)
-        patch.setattr(executable, "prepare", with_guarded_tables)
-        patch.setattr(executable.CompiledPlan, "_call", step_by_step)
+        patch.setattr(compiled, "prepare", with_guarded_tables)
+        patch.setattr(executable.NativePlan, "_call", step_by_step)
         patch.setattr(evaluation, "_plans", Plans(64))  # these plans hold for this space only
         yield

@@ -8,21 +8,26 @@ from typing import TypeVar
 from treadle._compiler.plan import Plan, describe
 from treadle._compiler.report import StepReport
 from treadle._graph.dtypes import uint8
+from treadle._graph.sizes import Symbols, mapped
 from treadle._storage import Buffer
 
 LARGEST_IDLE_ARENA = 1 << 30
 """A larger one is freed, so that tensors can use its memory."""
 
 Arena = TypeVar("Arena", bound=Buffer)
+T = TypeVar("T")
 
 
 class BoundPlan(ABC):
-    """A plan whose steps have been given a device's code."""
+    """A plan whose steps have been given a device's code, and whose symbols have been given values."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, sizes: Sequence[int]) -> None:
         self._plan, self._steps = plan, plan.placement.steps
-        self._fresh_signatures = [plan.signatures[number] for number in plan.fresh]
+        self._symbols = Symbols(sizes, traced=False)
         self._overwrites = sorted(plan.overwrites.items())
+
+    def _concrete(self, thing: T) -> T:
+        return mapped(thing, lambda size: self._symbols.value_of(size.expression))
 
     @abstractmethod
     def run(
@@ -31,12 +36,16 @@ class BoundPlan(ABC):
         """Given a `clock`, run the steps one by one, and note the time before each and at the end."""
 
     def report(self, inputs: Sequence[Buffer] | None = None) -> list[StepReport]:
-        if inputs is None:
-            return [describe(step) for step in self._steps]
         clock: list[float] = []
-        self.run(inputs, (), clock)
-        spans = itertools.pairwise(clock)
-        return [describe(step, end - start) for step, (start, end) in zip(self._steps, spans, strict=True)]
+        if inputs is not None:
+            self.run(inputs, (), clock)
+        seconds = [end - start for start, end in itertools.pairwise(clock)]
+        pairs = itertools.zip_longest(self._steps, seconds)
+        return [
+            self._concrete(describe(*pair))
+            for pair in pairs
+            if 0 not in self._concrete(pair[0].shape) or pair[0].kind == "host"
+        ]
 
 
 def take_arena(idle: list[Arena], kind: type[Arena], least: int, most: int = LARGEST_IDLE_ARENA) -> Arena:

@@ -15,6 +15,7 @@ from treadle._compiler.terms import Term
 from treadle._compiler.views import Storage, View, dense, view
 from treadle._graph.movement import whole
 from treadle._graph.node import Operation, Shape
+from treadle._graph.sizes import ceiling, counted, late, unguarded
 
 BLOCK_BYTES = 1 << 18
 FEWEST_ROWS = 24
@@ -48,18 +49,18 @@ def chain(steps: Sequence[Step], outputs: Collection[Storage], threads: int) -> 
         if middle is None or middle.kind != "row":
             continue
         found = [feeders[x] for x in middle.reads if x in feeders and feeders[x].kind == "gemm"]
-        if (
-            len(found) == 1
-            and found[0] not in replaced
-            and _can_chain(run := (found[0], middle, last), threads)
-        ):
-            total, block = last.shape[-2], _block_rows(run[0])
-            parts = (0, total // block, block), (total - total % block, 1, total % block)
-            replaced |= {run[0]: [], middle: [], last: [_chained(run, *part) for part in parts if part[2]]}
+        if len(found) == 1 and found[0] not in replaced and _can_chain(run := (found[0], middle, last)):
+            total, block = last.shape[-2], _block_rows(*run[0].shape[-2:], run[0].writes[0].dtype.itemsize)
+            if _pays(run, block, threads):
+                parts = (0, total // block, block), (total - total % block, 1, total % block)
+                with unguarded():
+                    chained = [_chained(run, *part) for part in parts if part[2]]
+                replaced |= {run[0]: [], middle: [], last: chained}
     return [part for step in steps for part in replaced.get(step, [step])]
 
 
-def _can_chain(run: Sequence[Step], threads: int) -> bool:
+@unguarded()
+def _can_chain(run: Sequence[Step]) -> bool:
     first, last = run[0], run[-1]
     rows, dtype = first.shape[:-1], first.writes[0].dtype
     if any(x.shape[: len(rows)] != rows or x.size != first.size for x in run[:-1]) or last.shape[:-1] != rows:
@@ -80,14 +81,21 @@ def _can_chain(run: Sequence[Step], threads: int) -> bool:
             return False
         if any(x.shape[: len(rows)] != rows or x.footprint != link.size for x in views):
             return False
-    operands = sum(math.prod(step.operands[1].shape[-3:]) for step in (first, last)) * dtype.itemsize
-    blocks = math.prod(rows[:-1]) * math.ceil(rows[-1] / _block_rows(first))
-    return operands <= MOST_OPERAND_BYTES and blocks >= 2 * threads
+    return True
 
 
-def _block_rows(first: Step) -> int:
-    most = max(BLOCK_BYTES // (first.shape[-1] * first.writes[0].dtype.itemsize), FEWEST_ROWS)
-    return first.shape[-2] if first.shape[-2] <= most else most - most % ROW_MULTIPLE
+def _pays(run: Sequence[Step], block: int, threads: int) -> bool:
+    """This is guarded, so that long sequences do not inherit a plan that stores all their scores."""
+    *batch, rows, _ = run[0].shape
+    operands = sum(math.prod(step.operands[1].shape[-3:]) for step in (run[0], run[-1]))
+    small = operands * run[0].writes[0].dtype.itemsize <= MOST_OPERAND_BYTES
+    return small and math.prod(batch) * ceiling(rows, block) >= 2 * threads
+
+
+@late
+def _block_rows(rows: int, columns: int, itemsize: int) -> int:
+    most = max(BLOCK_BYTES // (columns * itemsize), FEWEST_ROWS)
+    return rows if rows <= most else most - most % ROW_MULTIPLE
 
 
 def _chained(run: Sequence[Step], start: int, count: int, rows: int) -> Step:
@@ -101,9 +109,7 @@ def _chained(run: Sequence[Step], start: int, count: int, rows: int) -> Step:
     stand_ins: dict[View, Storage] = {}
 
     def covered(x: View) -> View:
-        return x.crop(
-            (*whole(x.shape[:axis]), range(start, start + count * rows), *whole(x.shape[axis + 1 :]))
-        )
+        return x.crop((*whole(x.shape[:axis]), counted(start, count * rows), *whole(x.shape[axis + 1 :])))
 
     def in_block(x: View) -> View:
         shape = (*(1 for _ in batch), rows, *x.shape[axis + 1 :])

@@ -22,6 +22,7 @@ from treadle._graph.movement import (
     whole,
 )
 from treadle._graph.node import Node, Shape
+from treadle._graph.sizes import between, length, same
 from treadle._graph.windows import Unfold, Window
 
 FEW_CHANNELS = 8
@@ -57,7 +58,9 @@ def _tiles(conv: Conv, x: Node, machine: Machine) -> list[range]:
     """The parts of the batch whose patches are gathered together."""
     places = math.prod(conv.window.places("conv", x.shape))
     each = places * x.shape[1] * math.prod(conv.window.size) * x.dtype.itemsize
-    count = max(MOST_PATCH_BYTES // each, 1) if machine.accelerator else x.shape[0]
+    if not machine.accelerator or x.shape[0] * each <= MOST_PATCH_BYTES:
+        return [between(0, x.shape[0])]
+    count = max(MOST_PATCH_BYTES // each, 1)
     return [range(x.shape[0])[start : start + count] for start in range(0, x.shape[0], count)]
 
 
@@ -66,7 +69,7 @@ def convolve(conv: Conv, x: Node, weight: Node, machine: Machine) -> Node:
     if conv.groups == x.shape[1] == outputs > 1 and rank <= 2:
         taps = transpose(reshape(weight, (outputs, math.prod(window.size))), (1, 0))
         return slide(Slide("weighted", window), x, Contiguous()(taps))
-    if tile := winograd.best_tile(conv, x, outputs, not weight.traced, machine):
+    if tile := winograd.best_tile(conv, x, outputs, not weight.fed, machine):
         return channels_first(winograd.convolve(conv, tile, channels_last(x), weight, machine))
     if len(tiles := _tiles(conv, x, machine)) > 1:
         return Concat(0)(*[convolve(conv, narrow(x, 0, images), weight, machine) for images in tiles])
@@ -99,18 +102,18 @@ def convolve_transposed(conv: Conv, spatial: Shape, y: Node, weight: Node, machi
             step, gap, shift = window.stride[axis], window.dilation[axis], first + window.padding[axis][0]
             period = step // math.gcd(step, gap)
             start = next((tap for tap in range(period) if (shift - tap * gap) % step == 0), window.size[axis])
-            pixels.append(range(first, spatial[axis], step))
+            pixels.append(between(first, spatial[axis], step))
             taps.append(range(start, window.size[axis], period))
             gaps.append(period * gap // step)
             reach = (len(taps[-1]) - 1) * gaps[-1]
             before = reach - (shift - start * gap) // step
-            padding.append((before, len(pixels[-1]) + reach - before - y.shape[2 + axis]))
+            padding.append((before, length(pixels[-1]) + reach - before - y.shape[2 + axis]))
         if all(pixels) and all(taps):
             part = Conv(Window(tuple(map(len, taps)), (1,) * rank, tuple(gaps), tuple(padding)), conv.groups)
             flipped = flip(crop(filters, (*whole(filters.shape[:2]), *taps)), range(2, 2 + rank))
             values = move_axis(convolve(part, y, flipped, machine), 1, -1)
-            region = (range(y.shape[0]), *pixels, range(filters.shape[0]))
-            image = values if values.shape == image.shape else Update(region)(image, values)
+            region = (between(0, y.shape[0]), *pixels, range(filters.shape[0]))
+            image = values if same(values.shape, image.shape) else Update(region)(image, values)
     return channels_first(image)
 
 

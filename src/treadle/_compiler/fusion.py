@@ -13,11 +13,13 @@ from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import rewrite
 from treadle._compiler.views import NeedsCopy, Storage, View, innermost, view
 from treadle._graph.shapes import inverse
+from treadle._graph.sizes import unguarded
 
 MOST_TERMS = 160
 TAKES_EPILOGUE = ("gemm", "winograd", "window")
 
 
+@unguarded()
 def fuse(steps: Sequence[Step], outputs: Collection[Storage], state: Collection[Storage]) -> list[Step]:
     """Steps that write `state` keep apart from the rest, as they must wait until its old value is dead."""
     schedule = _Schedule()

@@ -1,12 +1,15 @@
 """Whether a value can be used where it lies, and how to lay it out if not."""
 
 import itertools
+import math
+import operator
 from collections.abc import Iterator
 
 from treadle._compiler.operations import Pack
 from treadle._compiler.views import NeedsCopy, View, memory_order, view
 from treadle._graph.movement import Region, whole
 from treadle._graph.node import Shape
+from treadle._graph.sizes import between
 
 FEW_USES = 16
 NEARBY_BYTES = 1 << 18
@@ -15,9 +18,9 @@ NEARBY_BYTES = 1 << 18
 
 def order_for_reshape(x: View, shape: Shape) -> list[int]:
     """The layout nearest to that of `x` in which axes that the reshape merges are adjacent."""
-    edges = set(itertools.accumulate(shape, lambda a, b: a * b))
+    edges = {*itertools.accumulate(shape, operator.mul), math.prod(x.shape)}
     groups: list[list[int]] = [[]]
-    for axis, covered in enumerate(itertools.accumulate(x.shape, lambda a, b: a * b)):
+    for axis, covered in enumerate(itertools.accumulate(x.shape, operator.mul)):
         groups[-1].append(axis)
         if covered in edges:
             groups.append([])
@@ -34,7 +37,7 @@ def around(region: Region, shape: Shape) -> Iterator[Region]:
         yield whole(shape)
         return
     for axis, span in enumerate(region):
-        for side in range(span.start), range(span.stop, shape[axis]):
+        for side in between(0, span.start), between(span.stop, shape[axis]):
             if side:
                 yield (*region[:axis], side, *whole(shape[axis + 1 :]))
 

@@ -3,15 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from treadle._compiler.arena import Arena
 from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import load
 from treadle._compiler.views import Storage, dense
-from treadle._errors import OutOfMemoryError
-
-ALIGNMENT = 64
-PAGE = 4096
-SKEW = 17 * ALIGNMENT
-"""Keeps neighbours from lying whole pages apart, as a load waits for a store with the same low 12 bits."""
+from treadle._graph.sizes import unguarded
 
 
 @dataclass
@@ -24,6 +20,7 @@ class Placement:
     arena_bytes: int
 
 
+@unguarded()
 def place(
     steps: list[Step],
     inputs: Sequence[Storage],
@@ -33,28 +30,26 @@ def place(
     steps, homes = _overwrite(steps, overwrites)
     external = {*inputs, *homes, *(x for x in outputs if x not in overwrites)}
     last_use = {storage: n for n, step in enumerate(steps) for storage in (*step.writes, *step.reads)}
-    arena = _Arena()
-    offsets: dict[Storage, int] = {}
+    arena = Arena()
+    blocks: dict[Storage, int] = {}
     for position, step in enumerate(steps):
         dying = [
-            x
-            for x in dict.fromkeys(x.storage for x in step.loads)
-            if x in offsets and last_use[x] == position
+            x for x in dict.fromkeys(x.storage for x in step.loads) if x in blocks and last_use[x] == position
         ]
         for store in step.stores:
             storage = store.view.storage
-            if storage is None or storage in external or storage in offsets:
+            if storage is None or storage in external or storage in blocks:
                 continue
             if donor := next((x for x in dying if x and _in_place(step, store, x)), None):
                 dying.remove(donor)
-                offsets[storage] = offsets[donor]
+                blocks[storage] = blocks[donor]
             else:
-                offsets[storage] = arena.take(storage.nbytes)
-        for storage in (*dying, *(x for x in step.writes if x in offsets and last_use[x] == position)):
-            arena.release(offsets[storage])
+                blocks[storage] = arena.take(storage.nbytes)
+        for storage in (*dying, *(x for x in step.writes if x in blocks and last_use[x] == position)):
+            arena.release(blocks[storage])
 
     def address(storage: Storage | None) -> object:
-        return storage and offsets.get(storage, homes.get(storage, storage))
+        return storage and blocks.get(storage, homes.get(storage, storage))
 
     def copies_onto_itself(step: Step) -> bool:
         if not step.copies:
@@ -62,7 +57,9 @@ def place(
         source, target = step.loads[0], step.stores[0].view
         return address(source.storage) == address(target.storage) and source[1:] == target[1:]
 
-    return Placement([step for step in steps if not copies_onto_itself(step)], homes, offsets, arena.peak)
+    *starts, peak = arena.offsets()
+    offsets = {storage: starts[block] for storage, block in blocks.items()}
+    return Placement([step for step in steps if not copies_onto_itself(step)], homes, offsets, peak)
 
 
 def _in_place(step: Step, store: Store, donor: Storage) -> bool:
@@ -113,26 +110,3 @@ def _overwrite(
             shape = (output.size,)
             steps.append(Step("map", shape, (Store(dense(source, shape), load(dense(output, shape))),)))
     return steps, homes
-
-
-class _Arena:
-    """First fit, so that the same few warm addresses are used again and again."""
-
-    def __init__(self) -> None:
-        self._ends: dict[int, int] = {}
-        self.peak = 0
-
-    def take(self, size: int) -> int:
-        size, start = max(size + -size % ALIGNMENT, ALIGNMENT) + SKEW * (size >= PAGE), 0
-        for begin, end in sorted(self._ends.items()):
-            if begin - start >= size:
-                break
-            start = end
-        if start + size >= 1 << 63:
-            raise OutOfMemoryError(f"a temporary of {size:,} bytes is beyond 64-bit addresses")
-        self._ends[start] = start + size
-        self.peak = max(self.peak, start + size)
-        return start
-
-    def release(self, start: int) -> None:
-        del self._ends[start]

@@ -35,6 +35,7 @@ from treadle._graph.movement import (
 from treadle._graph.node import LABEL, Node, Shape, labelled
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
 from treadle._graph.shapes import inverse
+from treadle._graph.sizes import between, ceiling, counted, length, round_up, same, taken
 from treadle._graph.walk import topological
 
 WORTHWHILE = 2
@@ -79,10 +80,7 @@ def _recipe(node: Node, region: Region) -> Recipe:
     if node.size == 0:
         return everything
     if isinstance(operation, Slice):
-        spans = [
-            span[part.start : part.stop : part.step]
-            for span, part in zip(operation.region, region, strict=True)
-        ]
+        spans = list(map(taken, operation.region, region))
         backwards = [axis for axis, span in enumerate(spans) if span.step < 0]
         return Recipe(
             region, [tuple(x[::-1] if x.step < 0 else x for x in spans)], lambda x: flip(x, backwards)
@@ -112,7 +110,7 @@ def _recipe(node: Node, region: Region) -> Recipe:
             return Recipe(region, needs + [_aligned(region[:lead], x.shape) for x in indices], operation)
         case Matmul():
             a, b = inputs
-            depth = range(a.shape[-1])
+            depth = counted(0, a.shape[-1])
             needs = [(*_aligned(region[:-2], a.shape[:-2]), region[-2], depth)]
             return Recipe(
                 region, [*needs, (*_aligned(region[:-2], b.shape[:-2]), depth, region[-1])], operation
@@ -123,7 +121,7 @@ def _recipe(node: Node, region: Region) -> Recipe:
             size := node.shape[axis], count := min(region[axis][-1] + 1, size - region[axis][0])
         ):
             last = count < region[axis][-1] + 1
-            have = (*region[:axis], range(size - count, size) if last else range(count), *region[axis + 1 :])
+            have = (*region[:axis], counted(size - count if last else 0, count), *region[axis + 1 :])
             build = functools.partial(selection.select, operation, count=count, last=last)
             return Recipe(have, [_whole_along(region, [axis], node.shape)], build)
         case Scan(axis=axis) | Sort(axis=axis) | ArgSort(axis=axis):
@@ -133,20 +131,21 @@ def _recipe(node: Node, region: Region) -> Recipe:
 
 
 def _shape(region: Region) -> Shape:
-    return tuple(map(len, region))
+    return tuple(map(length, region))
 
 
 def _hull(a: range, b: range) -> range:
-    if not a or not b:
+    if not a or not b or same(a, b):
         return a or b
-    step = math.gcd(a.step if len(a) > 1 else 0, b.step if len(b) > 1 else 0, a[0] - b[0]) or 1
-    return range(min(a[0], b[0]), max(a[-1], b[-1]) + 1, step)
+    steps = [abs(n) for n in (*(x.step for x in (a, b) if length(x) > 1), a[0] - b[0]) if not same(n, 0)]
+    step = 1 if any(same(n, 1) for n in steps) else steps[0] if len(steps) == 1 else math.gcd(*steps)
+    return between(min(a[0], b[0]), max(a[-1], b[-1]) + 1, step or 1)
 
 
 def _relative(part: Region, region: Region) -> Region:
     """The positions of `part` within a `region` that covers it."""
     return tuple(
-        range(span.index(x[0]), span.index(x[-1]) + 1, x.step // span.step if len(x) > 1 else 1)
+        counted((x.start - span.start) // span.step, length(x), x.step // span.step if length(x) > 1 else 1)
         if x
         else range(0)
         for x, span in zip(part, region, strict=True)
@@ -160,13 +159,16 @@ def _aligned(region: Region, shape: Shape) -> Region:
 
 
 def _whole_along(region: Region, axes: Sequence[int], shape: Shape) -> Region:
-    return tuple(range(shape[axis]) if axis in axes else span for axis, span in enumerate(region))
+    return tuple(counted(0, shape[axis]) if axis in axes else span for axis, span in enumerate(region))
 
 
 def _between(span: range, start: int, stop: int) -> range:
     """Which items of an ascending `span` lie from `start` up to `stop`."""
-    first, last = (max(-((span.start - edge) // span.step), 0) for edge in (start, stop))
-    return range(len(span))[first:last]
+    return between(*[min(max(ceiling(x - span.start, span.step), 0), length(span)) for x in (start, stop)])
+
+
+def _shifted(span: range, origin: int) -> range:
+    return counted(span.start - origin, length(span), span.step)
 
 
 def _concat(concat: Concat, parts: Sequence[Node], region: Region) -> Recipe:
@@ -174,21 +176,19 @@ def _concat(concat: Concat, parts: Sequence[Node], region: Region) -> Recipe:
     axis, span = concat.axis, region[concat.axis]
     for place in concat.spans(parts):
         items = _between(span, place.start, place.stop)
-        inside = span[items.start : items.stop]
-        shifted = range(inside.start - place.start, inside.stop - place.start, inside.step)
+        shifted = _shifted(taken(span, items), place.start)
         needs.append((*region[:axis], shifted, *region[axis + 1 :]) if items else None)
     return Recipe(region, needs, lambda *x: x[0] if len(x) == 1 else concat(*x))
 
 
 def _update(update: Update, region: Region) -> Recipe:
-    region = tuple(range(span[0], span[-1] + 1) for span in region)
+    region = tuple(between(span[0], span[-1] + 1) for span in region)
     items, places = [], []
     for span, written in zip(region, update.region, strict=True):
-        count = len(written)
+        count = length(written)
         found = _between(written if written.step > 0 else written[::-1], span.start, span.stop)
-        items.append(found if written.step > 0 else range(count - found.stop, count - found.start))
-        inside = written[items[-1].start : items[-1].stop]
-        places.append(range(inside.start - span.start, inside.stop - span.start, inside.step))
+        items.append(found if written.step > 0 else counted(count - found.stop, length(found)))
+        places.append(_shifted(taken(written, items[-1]), span.start))
     if not all(items):
         return Recipe(region, [region, None], lambda x: x)
     if _shape(tuple(places)) == _shape(region):
@@ -210,8 +210,11 @@ def _reshape(old: Shape, new: Shape, region: Region) -> Recipe:
         if len(before) == len(after) == 1:
             have[after[0]] = need[before[0]] = span
             continue
+        if same(span, have[after[0]]):
+            continue
         old_row, new_row = high // covered[0][before[0]], high // covered[1][after[0]]
-        unit = math.lcm(old_row, new_row)
-        start, stop = span[0] * new_row // unit * unit, -(-(span[-1] + 1) * new_row // unit) * unit
-        have[after[0]], need[before[0]] = (range(start // row, stop // row) for row in (new_row, old_row))
+        nested = same(old_row % new_row, 0) or same(new_row % old_row, 0)
+        unit = max(old_row, new_row) if nested else math.lcm(old_row, new_row)
+        start, stop = span[0] * new_row // unit * unit, round_up((span[-1] + 1) * new_row, unit)
+        have[after[0]], need[before[0]] = (between(start // row, stop // row) for row in (new_row, old_row))
     return Recipe(tuple(have), [tuple(need)], lambda x: reshape(x, _shape(tuple(have))))

@@ -8,6 +8,7 @@ from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import int32
 from treadle._graph.node import Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes
+from treadle._graph.sizes import ceiling
 from treadle._graph.windows import Window
 
 
@@ -45,7 +46,7 @@ class Pack(Operation):
 
     def infer(self, b: Node) -> Signature:
         batch = b.ndim - 1 - self.depth_axes
-        panels = -(-b.shape[-1] // self.width)
+        panels = ceiling(b.shape[-1], self.width)
         return (*b.shape[:batch], panels, math.prod(b.shape[batch:-1]), self.width), b.dtype
 
 
@@ -111,7 +112,7 @@ class TransformTiles(Operation):
     window: Window
 
     def infer(self, x: Node) -> Signature:
-        tiles = math.prod(-(-places // self.tile) for places in self.window.places("conv", x.shape[:3]))
+        tiles = math.prod(ceiling(places, self.tile) for places in self.window.places("conv", x.shape[:3]))
         return ((self.tile + 2) ** 2, x.shape[0] * tiles, x.shape[3]), x.dtype
 
 

@@ -16,6 +16,7 @@ from treadle._compiler.steps import Step
 from treadle._compiler.views import Storage
 from treadle._graph.graph import Graph
 from treadle._graph.node import Signature
+from treadle._graph.sizes import Symbols
 from treadle._storage import Buffer
 
 
@@ -27,6 +28,7 @@ class Plan:
     signatures: Sequence[Signature]
     """Of the outputs."""
     overwrites: Mapping[int, int]
+    symbols: Symbols | None
 
     @property
     def fresh(self) -> list[int]:
@@ -53,7 +55,8 @@ def _schedule(graph: Graph, machine: Machine) -> Plan:
     )
     steps = chain(steps, outputs, machine.threads)
     signatures = [(node.shape, node.dtype) for node in graph.outputs]
-    return Plan(place(steps, inputs, outputs, overwrites), inputs, outputs, signatures, graph.overwrites)
+    placement = place(steps, inputs, outputs, overwrites)
+    return Plan(placement, inputs, outputs, signatures, graph.overwrites, graph.symbols)
 
 
 def describe(step: Step, seconds: float | None = None) -> StepReport:

@@ -11,6 +11,7 @@ from treadle._graph.movement import broadcast, move_axis, narrow, reshape, trans
 from treadle._graph.node import Node
 from treadle._graph.reduction import Reduce, total
 from treadle._graph.shapes import inverse, with_rank
+from treadle._graph.sizes import ceiling, counted, greatest, late, least
 
 SHORTEST_PART = 1024
 LONGEST_PART = 1 << 16
@@ -52,7 +53,7 @@ def contract(a: Node, b: Node, depth_axes: int, machine: Machine, absorbing: Abs
     lead, columns = a.ndim - depth_axes, b.shape[-1]
     depth = math.prod(a.shape[lead:])
     uses = math.prod(n for n, size in zip(a.shape[:lead], b.shape, strict=False) if size == 1)
-    unpacked = columns == 1 or depth == 1 or (uses <= FEW_ROWS and b.traced)  # nothing would repay packing
+    unpacked = columns == 1 or depth == 1 or (b.fed and uses <= FEW_ROWS)  # nothing would repay packing
     if unpacked or (machine.accelerator and not is_float(a.dtype)):
         terms = reshape(a, (*a.shape, 1)) * b
         if absorbing:  # at full size, the tests for zero are made in registers, and not stored
@@ -60,14 +61,12 @@ def contract(a: Node, b: Node, depth_axes: int, machine: Machine, absorbing: Abs
         sums = total(terms, tuple(range(lead, a.ndim)) if depth > 1 else ())
         return reshape(sums, (*sums.shape[:lead], columns))
     # A long sum with few results leaves threads idle; in parts, it is also more exact.
-    part = min(max(SHORTEST_PART, uses * columns // 16), LONGEST_PART // 2)
-    if depth > (2 * part if b.traced else LONGEST_PART):
+    part = least(greatest(SHORTEST_PART, uses * columns // 16), LONGEST_PART // 2)
+    if depth > (2 * part if b.fed else LONGEST_PART):
         return _in_parts(a, b, depth_axes, part, machine, absorbing)
     if machine.accelerator:
         return _as_matmul(a, b, lead)
-    return Contract(depth_axes, columns, absorbing)(
-        a, pack(b, depth_axes, uses if b.traced else None, machine)
-    )
+    return Contract(depth_axes, columns, absorbing)(a, pack(b, depth_axes, uses if b.fed else None, machine))
 
 
 def _as_matmul(a: Node, b: Node, lead: int) -> Node:
@@ -78,17 +77,24 @@ def _as_matmul(a: Node, b: Node, lead: int) -> Node:
     a = transpose(a, [*order, *range(lead, a.ndim)])
     count, depth = math.prod(b.shape[:lead]), math.prod(a.shape[lead:])
     b = reshape(b, (count, depth, b.shape[-1]))
-    product = Matmul()(
-        reshape(a, (count, a.size // count // depth, depth)), b if b.traced else Contiguous()(b)
-    )
+    product = Matmul()(reshape(a, (count, a.size // count // depth, depth)), b if b.fed else Contiguous()(b))
     return transpose(reshape(product, (*a.shape[:lead], b.shape[-1])), [*inverse(order), lead])
 
 
 def pack(b: Node, depth_axes: int, uses: int | None, machine: Machine) -> Node:
     lanes = machine.vector_bytes // b.dtype.itemsize
-    vectors = -(-b.shape[-1] // lanes)
-    panels = -(-vectors // machine.widest_tile)
-    return Pack(depth_axes, lanes * -(-vectors // panels), lanes, uses)(b)
+    return Pack(depth_axes, lanes * _panel_vectors(b.shape[-1], lanes, machine.widest_tile), lanes, uses)(b)
+
+
+@late
+def _panel_vectors(columns: int, lanes: int, most: int) -> int:
+    vectors = ceiling(columns, lanes)
+    return ceiling(vectors, ceiling(vectors, most))
+
+
+@late
+def _block(size: int, most: int) -> int:
+    return next((n for n in range(most, most // 2, -1) if size % n == 0), max(most, 1))
 
 
 def _in_parts(
@@ -97,18 +103,17 @@ def _in_parts(
     """Cut the first depth axis into blocks, multiply those as a batch, and add the results."""
     lead = a.ndim - depth_axes
     size = a.shape[lead]
-    most = max(part // math.prod(a.shape[lead + 1 :]), 1)
-    block = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
+    block = _block(size, part // math.prod(a.shape[lead + 1 :]))
     count, rest = divmod(size, block)
 
     def blocks(x: Node) -> Node:
         inner = (block,) if block > 1 else ()
-        x = narrow(x, lead, range(size - rest))
+        x = narrow(x, lead, counted(0, size - rest))
         return move_axis(reshape(x, (*x.shape[:lead], count, *inner, *x.shape[lead + 1 :])), lead, 0)
 
     parts = contract(blocks(a), blocks(b), depth_axes - (block == 1), machine, absorbing)
     result = reshape(total(parts, (0,) if count > 1 else ()), parts.shape[1:])
     if rest:
-        last = range(size - rest, size)
+        last = counted(size - rest, rest)
         result += contract(narrow(a, lead, last), narrow(b, lead, last), depth_axes, machine, absorbing)
     return result

@@ -46,9 +46,10 @@ from treadle._graph.movement import (
     along,
     whole,
 )
-from treadle._graph.node import LABEL, LARGE, Node, Operation, Shape, Stored, labelled
+from treadle._graph.node import LABEL, LARGE, Node, Operation, Shape, Sizes, Stored, labelled
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
 from treadle._graph.shapes import with_rank
+from treadle._graph.sizes import counted, least, same, unguarded
 from treadle._graph.walk import consumers, in_working_order
 from treadle._graph.windows import Unfold
 
@@ -86,7 +87,7 @@ class Scheduler(Emitter):
 
     def _result(self, term: Term) -> View:
         """Row-major storage of its own, as each output needs."""
-        x = leading_view(term)
+        x = views_of([term])[0]
         fits = term.kind == "load" and is_whole(x) and x == dense(x.storage, x.shape)
         if not fits or x.storage not in self._makers or x.storage in self._claimed:
             x = self.copy(term, range(len(x.shape)))
@@ -95,7 +96,7 @@ class Scheduler(Emitter):
 
     def _spread(self, node: Node, shape: Shape) -> Term:
         term = self._terms[node]
-        return term if node.shape == shape else moved(term, lambda x: x.broadcast(shape))
+        return term if same(node.shape, shape) else moved(term, lambda x: x.broadcast(shape))
 
     def _memory(self, node: Node) -> View:
         self._terms[node] = load(x := self.in_memory(self._terms[node]))
@@ -118,6 +119,15 @@ class Scheduler(Emitter):
     @_term.register
     def _(self, operation: Iota, node: Node) -> Term:
         return load(dense(None, node.shape))
+
+    @_term.register
+    def _(self, operation: Sizes, node: Node) -> Term:
+        if node.size == 1:
+            return number(operation.values[0], node.shape)
+        target = allocate(node.dtype, (node.size,))
+        for place, value in enumerate(operation.values):
+            self.store(target.crop((counted(place, 1),)), number(value, (1,)))
+        return load(target.reshape(node.shape))
 
     @_term.register
     def _(self, operation: Pointwise, node: Node) -> Term:
@@ -151,9 +161,9 @@ class Scheduler(Emitter):
         try:
             return moved(term, lambda x: x.reshape(node.shape))
         except NeedsCopy:
-            virtual = all(x.storage is None or 64 * x.footprint <= node.size for x in views_of([term]))
             if node.nbytes >= LARGE and (
-                virtual or all(isinstance(x.operation, Gather) for x in self._readers[node])
+                all(x.storage is None or 64 * x.footprint <= node.size for x in views_of([term]))
+                or all(isinstance(x.operation, Gather) for x in self._readers[node])
             ):
                 return gathered(term, coordinates(node.inputs[0].shape, node.shape), node.shape, node.label)
             return load(
@@ -193,8 +203,9 @@ class Scheduler(Emitter):
             if in_storage and any(x.storage is leader.storage for x in views_of([new])):
                 new = load(self.copy(new))  # read first, so that the old storage may be taken over
             target = allocate(node.dtype, node.shape, self._layout(node, base if in_storage else values))
-            for region in [whole(node.shape)] if in_storage else around(operation.region, node.shape):
-                self.store(target.crop(region), moved(old, lambda x: x.crop(region)))  # noqa: B023
+            with unguarded():
+                for region in [whole(node.shape)] if in_storage else around(operation.region, node.shape):
+                    self.store(target.crop(region), moved(old, lambda x: x.crop(region)))  # noqa: B023
         self.store(target.crop(operation.region), new)
         return load(target)
 
@@ -249,6 +260,10 @@ class Scheduler(Emitter):
 
     @_term.register
     def _(self, operation: Pack, node: Node) -> Term:
+        with unguarded():
+            return self._packed(operation, node)
+
+    def _packed(self, operation: Pack, node: Node) -> Term:
         source, width = node.inputs[0], operation.width
         term, columns, batch = self._terms[source], source.shape[-1], node.ndim - 3
         if term.kind == "load" and term.view and (in_place := as_panels(term.view, operation, node.shape)):
@@ -260,14 +275,14 @@ class Scheduler(Emitter):
         count, rest = divmod(columns, width)
         lead = whole(source.shape[:-1])
         # Tiles read whole vectors, and stray subnormals would slow them.
-        if ragged := rest % operation.lanes:
-            last_vector = range(rest - ragged, rest - ragged + operation.lanes)
-            edge = spread.crop((*lead, range(count, count + 1), last_vector))
+        if ragged := columns % operation.lanes:
+            last_vector = counted(rest - ragged, least(ragged, 1) * operation.lanes)
+            edge = spread.crop((*lead, counted(count, 1), last_vector))
             self.store(edge, Term("apply", node.dtype, (number(0, edge.shape),), operation=Cast(node.dtype)))
         for first, panels, size in (0, count, width), (count, 1, rest):
             if panels * size:
-                span = range(first * width, first * width + panels * size)
-                part = spread.crop((*lead, range(first, first + panels), range(size)))
+                span = counted(first * width, panels * size)
+                part = spread.crop((*lead, counted(first, panels), counted(0, size)))
                 self.store(part, moved(term, lambda x: x.crop((*lead, span)).reshape(part.shape)))  # noqa: B023
         return load(target)
 
@@ -298,7 +313,7 @@ class Scheduler(Emitter):
     def _(self, operation: TransformTiles, node: Node) -> Term:
         points, tiles, channels = node.shape
         # An odd number of tiles in a plane keeps the points from falling in the same cache sets.
-        target = allocate(node.dtype, (points, tiles | 1, channels)).crop(whole(node.shape))
+        target = allocate(node.dtype, (points, tiles // 2 * 2 + 1, channels)).crop(whole(node.shape))
         return load(self.core("tiles", operation, [self._memory(node.inputs[0])], target))
 
     @_term.register

@@ -12,6 +12,7 @@ from treadle._graph.indexing import Gather
 from treadle._graph.movement import Concat, Movement, Region, Update, along, positions
 from treadle._graph.node import LARGE, Node
 from treadle._graph.reduction import Reduce
+from treadle._graph.sizes import length
 from treadle._graph.walk import rebuild, topological
 from treadle._graph.windows import Unfold
 
@@ -30,7 +31,7 @@ def read_through_seams(outputs: Sequence[Node]) -> list[Node]:
         streams = isinstance(operation, Pointwise | Reduce | Gather | Movement | Update | Concat)
         if passes_on or not streams or isinstance(operation, Unfold):
             in_memory.update(node.inputs)
-    streamed = (node.nbytes >= LARGE and node not in in_memory for node in order)
+    streamed = (node not in in_memory and node.nbytes >= LARGE for node in order)
 
     def rule(node: Node) -> Node:
         if not next(streamed) or len(node.inputs) > MOST_PARTS:
@@ -60,6 +61,6 @@ def _spread(part: Node, region: Region, like: Node) -> tuple[Node, list[Node]]:
     for axis, span in enumerate(region):
         offset = positions(like.shape, axis) - span.start
         index = offset if span.step == 1 else FLOOR_DIVIDE(offset, span.step)
-        indices.append(MINIMUM(MAXIMUM(index, 0), len(span) - 1))
+        indices.append(MINIMUM(MAXIMUM(index, 0), length(span) - 1))
         inside.append(EQUAL(indices[-1] * span.step, offset))
     return Gather()(part, *indices), inside

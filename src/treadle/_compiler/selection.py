@@ -8,6 +8,7 @@ from treadle._graph.indexing import Gather, indices_along
 from treadle._graph.movement import Concat, Iota, broadcast, move_axis, narrow, reshape
 from treadle._graph.node import Node
 from treadle._graph.reduction import ArgSort, Reduce, Sort
+from treadle._graph.sizes import counted, late
 
 SMALLEST_BLOCK = 16
 LARGEST_BLOCK = 1 << 14
@@ -33,16 +34,21 @@ def _places(x: Node, count: int, last: bool) -> Node:
     *batch, size = x.shape
     axis = len(batch)
     if not pays(size, count):
-        return narrow(ArgSort(axis)(x), axis, range(size - count, size) if last else range(count))
-    block = min(max(math.isqrt(size // count) // SMALLEST_BLOCK, 1) * SMALLEST_BLOCK, LARGEST_BLOCK)
+        return narrow(ArgSort(axis)(x), axis, counted(size - count if last else 0, count))
+    block = _block(size, count)
     whole = size - size % block
-    blocks = reshape(narrow(x, axis, range(whole)), (*batch, size // block, block))
+    blocks = reshape(narrow(x, axis, counted(0, whole)), (*batch, size // block, block))
     extremes = Reduce("maximum", (axis + 1,))(blocks) if last else _least(blocks)
     chosen = Sort(axis)(_places(reshape(extremes, blocks.shape[:-1]), count, last))  # so ties stay in order
     places = reshape(reshape(chosen, (*batch, count, 1)) * block + Iota(block)(), (*batch, count * block))
     if whole < size:
         places = Concat(axis)(places, broadcast(Iota(size - whole)() + whole, (*batch, size - whole)))
     return _take(places, _places(_take(x, places), count, last))
+
+
+@late
+def _block(size: int, count: int) -> int:
+    return min(max(math.isqrt(size // count) // SMALLEST_BLOCK, 1) * SMALLEST_BLOCK, LARGEST_BLOCK)
 
 
 def _least(x: Node) -> Node:

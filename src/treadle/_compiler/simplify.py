@@ -9,9 +9,21 @@ from treadle._graph.graph import constant_key
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import Scatter
 from treadle._graph.matmul import Matmul, swap
-from treadle._graph.movement import Concat, Reshape, Transpose, Update, full, reshape, transpose, whole
+from treadle._graph.movement import (
+    Broadcast,
+    Concat,
+    Reshape,
+    Slice,
+    Transpose,
+    Update,
+    full,
+    reshape,
+    transpose,
+    whole,
+)
 from treadle._graph.node import Node
 from treadle._graph.reduction import Reduce, identity
+from treadle._graph.sizes import same
 from treadle._graph.walk import consumers, rebuild, topological
 from treadle._graph.windows import Pool, PoolArgMax
 
@@ -37,6 +49,10 @@ def _simplified(node: Node) -> Node:
         return full(node.shape, 0, node.dtype)
     operation, source = node.operation, node.inputs[0]
     match operation, source.operation:
+        case Reshape() | Broadcast(), _ if same(node.shape, source.shape):
+            return source
+        case Slice(region), _ if same(region, whole(source.shape)):
+            return source
         case Reshape(shape), Reshape():
             return reshape(source.inputs[0], shape)
         case Transpose(axes), Transpose(earlier):

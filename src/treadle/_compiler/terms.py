@@ -10,6 +10,7 @@ from treadle._compiler.views import View, dense, memory_order
 from treadle._graph.dtypes import DType, bool_, int64
 from treadle._graph.elementwise import ADD, FLOOR_DIVIDE, LESS, MULTIPLY, REMAINDER, Where
 from treadle._graph.node import Operation, Shape
+from treadle._graph.sizes import same
 from treadle._graph.walk import topological
 
 Kind = Literal["load", "position", "fetch", "check", "apply", "fold", "core"]
@@ -61,8 +62,8 @@ def rewrite(
     for term in topological(terms):
         inputs = tuple([new[x] for x in term.inputs])
         view = move(term.view) if move and term.view is not None else term.view
-        same = view == term.view and inputs == term.inputs
-        copy = term if same else Term(term.kind, term.dtype, inputs, view, term.operation, term.label)
+        kept = inputs == term.inputs and same(view, term.view)
+        copy = term if kept else Term(term.kind, term.dtype, inputs, view, term.operation, term.label)
         new[term] = known.get(view, copy) if known and view else copy
     return [new[term] for term in terms]
 
@@ -76,7 +77,7 @@ def address(indices: Sequence[Term], strides: Sequence[int], start: Term | None 
     for index, stride in zip(indices, strides, strict=False):
         if stride:
             part = Term(
-                "apply", int64, (index, number(stride, leading_view(index).shape)), operation=MULTIPLY
+                "apply", int64, (index, number(stride, views_of([index])[0].shape)), operation=MULTIPLY
             )
             start = Term("apply", int64, (start, part), operation=ADD) if start else part
     return start
@@ -125,3 +126,12 @@ def leading_view(term: Term) -> View:
         return x.storage is not None, x.footprint, memory_order(x) != list(range(len(x.shape)))
 
     return max(views_of([term]), key=weight)
+
+
+def layout_of(term: Term) -> tuple[Shape, list[int]]:
+    """The shape and the order of the leading view. If all views agree on that, no sizes are compared."""
+    first, *others = views_of([term])
+    order = memory_order(first)
+    return first.shape, order if all(memory_order(x) == order for x in others) else memory_order(
+        leading_view(term)
+    )

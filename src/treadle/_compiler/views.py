@@ -10,6 +10,7 @@ from typing import NamedTuple
 from treadle._graph.dtypes import DType
 from treadle._graph.movement import Region
 from treadle._graph.node import Shape
+from treadle._graph.sizes import length, same
 from treadle._graph.windows import Window
 from treadle._storage import Buffer
 
@@ -56,7 +57,7 @@ class View(NamedTuple):
         pairs = list(zip(region, self.strides, strict=True))
         offset = self.offset + sum(span.start * stride for span, stride in pairs)
         return view(
-            self.storage, offset, tuple(map(len, region)), [span.step * stride for span, stride in pairs]
+            self.storage, offset, tuple(map(length, region)), [span.step * stride for span, stride in pairs]
         )
 
     def unfold(self, window: Window) -> View:
@@ -67,7 +68,7 @@ class View(NamedTuple):
 
     def reshape(self, shape: Shape) -> View:
         """Raises NeedsCopy if axes that must merge are not evenly spaced."""
-        if shape == self.shape:
+        if same(shape, self.shape):
             return self
         old = [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] != 1]
         strides = [0] * len(shape)
@@ -75,15 +76,15 @@ class View(NamedTuple):
         for axis in reversed(range(len(shape))):
             if shape[axis] == 1:
                 continue
-            if left == 1:
+            if left == 1 and old:
                 left, stride = old.pop()
-            while left % shape[axis]:
+            while old and left % shape[axis]:
                 size, outer = old.pop()
                 if outer != stride * left:
                     raise NeedsCopy
                 left *= size
             strides[axis] = stride
-            left, stride = left // shape[axis], stride * shape[axis]
+            left, stride = left // shape[axis] if old else 1, stride * shape[axis]
         return View(self.storage, self.offset, shape, tuple(strides))
 
 

@@ -20,7 +20,8 @@ from treadle._compiler.products import contract, pack
 from treadle._graph.convolution import Conv
 from treadle._graph.dtypes import float32
 from treadle._graph.movement import reshape, transpose
-from treadle._graph.node import Node, constant
+from treadle._graph.node import Node, Shape, constant
+from treadle._graph.sizes import late
 from treadle._graph.windows import Window
 
 # The filter's polynomial at 0, 1, -1, 2, -2 and infinity, scaled to keep the other transforms in integers.
@@ -42,19 +43,24 @@ def best_tile(conv: Conv, x: Node, outputs: int, prepared: bool, machine: Machin
     lanes = machine.vector_bytes // 4
     if not (machine.fast_algorithms and plain and x.dtype == float32 and channels >= lanes // 2):
         return None
-    places = window.places("conv", x.shape)
+    tile = _cheapest(x.shape[0], window.places("conv", x.shape), channels, outputs, prepared, lanes)
+    return int(tile) or None  # which pins the choice, as it changes the bits
+
+
+@late
+def _cheapest(images: int, places: Shape, channels: int, outputs: int, prepared: bool, lanes: int) -> int:
     input_vectors, output_vectors = math.ceil(channels / lanes), math.ceil(outputs / lanes)
 
-    def cost(tile: int | None) -> float:
-        tiles = x.shape[0] * math.prod(math.ceil(size / (tile or 1)) for size in places)
+    def cost(tile: int) -> float:
+        tiles = images * math.prod(math.ceil(size / (tile or 1)) for size in places)
         products = max(tiles, WEIGHT_FROM_MEMORY) * channels * output_vectors
-        if tile is None:
+        if not tile:
             return 9 * products
         transforms = tiles * (input_vectors + output_vectors) * TILE_TRANSFORM
         transforms += (not prepared) * channels * output_vectors * WEIGHT_TRANSFORM
         return (tile + 2) ** 2 * (products + transforms)
 
-    return min([None, *FILTER_TRANSFORMS], key=cost)
+    return min([0, *FILTER_TRANSFORMS], key=cost)
 
 
 def convolve(conv: Conv, tile: int, image: Node, weight: Node, machine: Machine) -> Node:
@@ -62,7 +68,7 @@ def convolve(conv: Conv, tile: int, image: Node, weight: Node, machine: Machine)
     outputs, channels = weight.shape[:2]
     transform = np.kron(FILTER_TRANSFORMS[tile], FILTER_TRANSFORMS[tile])
     taps = reshape(transpose(weight, (1, 2, 3, 0)), (1, channels, 3, 3, outputs))
-    plain = pack(taps, 2, len(transform) if taps.traced else None, machine)
+    plain = pack(taps, 2, len(transform) if taps.fed else None, machine)
     transformed = Contract(2, outputs)(constant(transform.reshape(-1, 1, 3, 3), float32), plain)
     return Winograd(tile, conv.window, outputs)(image, pack(transformed, 2, None, machine), plain)
 

@@ -19,14 +19,15 @@ class Conv(Operation):
     costly = True
 
     def output_shape(self, image: Shape, weight: Shape) -> Shape:
-        problem = f"conv: input {image} does not fit weight {weight}"
         if not len(image) == len(weight) == self.window.rank + 2 or weight[2:] != self.window.size:
-            raise ShapeError(f"{problem}: both need two axes before {self.window.rank} spatial ones")
-        if self.groups < 1 or weight[0] % self.groups:
-            raise ShapeError(f"{problem}: {weight[0]} filters do not make {self.groups} groups")
-        if image[1] != weight[1] * self.groups:
-            raise ShapeError(f"{problem}: expected {weight[1] * self.groups} channels, got {image[1]}")
-        return image[0], weight[0], *self.window.places("conv", image)
+            problem = f"both need two axes before {self.window.rank} spatial ones"
+        elif self.groups < 1 or weight[0] % self.groups:
+            problem = f"{weight[0]} filters do not make {self.groups} groups"
+        elif image[1] != weight[1] * self.groups:
+            problem = f"expected {weight[1] * self.groups} channels, got {image[1]}"
+        else:
+            return image[0], weight[0], *self.window.places("conv", image)
+        raise ShapeError(f"conv: input {image} does not fit weight {weight}: {problem}")
 
     def infer(self, x: Node, weight: Node) -> Signature:
         if x.dtype == bool_:
@@ -46,13 +47,13 @@ class ConvTranspose(Operation):
     costly = True
 
     def infer(self, y: Node, weight: Node) -> Signature:
-        problem = f"conv_transpose: input {y.shape} and weight {weight.shape} do not give size {self.spatial}"
-        if min(y.ndim, weight.ndim) < 2 or min(self.spatial, default=0) < 0:
-            raise ShapeError(problem)
-        shape = (y.shape[0], weight.shape[1] * self.conv.groups, *self.spatial)
-        if self.conv.output_shape(shape, weight.shape) != y.shape:
-            raise ShapeError(problem)
-        return shape, common_dtype("conv_transpose", [y, weight])
+        if min(y.ndim, weight.ndim) >= 2 and all(size >= 0 for size in self.spatial):
+            shape = (y.shape[0], weight.shape[1] * self.conv.groups, *self.spatial)
+            if self.conv.output_shape(shape, weight.shape) == y.shape:
+                return shape, common_dtype("conv_transpose", [y, weight])
+        raise ShapeError(
+            f"conv_transpose: input {y.shape} and weight {weight.shape} do not give size {self.spatial}"
+        )
 
     def gradient(self, g: Node, result: Node, y: Node, weight: Node) -> Gradients:
         return self.conv(g, weight), ConvWeightGradient(self.conv)(g, y)

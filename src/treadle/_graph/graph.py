@@ -1,9 +1,10 @@
 """A closed graph: what a back end compiles."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from treadle._graph.node import Node, placeholder
+from treadle._graph.node import LABEL, Node, labelled, placeholder
+from treadle._graph.sizes import Size, Symbols, mapped
 from treadle._graph.walk import substitute, topological
 
 SMALL_CONSTANT = 256
@@ -17,6 +18,8 @@ class Graph:
     outputs: Sequence[Node]
     overwrites: Mapping[int, int] = field(default_factory=dict)
     """Outputs that go into the buffer of an input, by position. A run that fails leaves those intact."""
+    symbols: Symbols | None = None
+    """Those of its sizes, if any is symbolic."""
 
     def structure(self) -> Hashable:
         """Equal for graphs that can share a plan."""
@@ -35,6 +38,30 @@ class Graph:
         return Graph(
             inputs, substitute(self.outputs, dict(zip(self.inputs, inputs, strict=True))), self.overwrites
         )
+
+    def over(self, symbols: Symbols) -> "Graph":
+        """A detached copy whose sizes are in their simplest form, and belong to other symbols."""
+        assert self.symbols is not None
+        simplest = self.symbols.simplest
+        with symbols.used():
+            inputs, outputs = resized(
+                self.inputs, self.outputs, lambda n: symbols.size(simplest(n.expression))
+            )
+        return Graph(inputs, outputs, self.overwrites, symbols)
+
+
+def resized(
+    inputs: Sequence[Node], outputs: Sequence[Node], change: Callable[[Size], int]
+) -> tuple[list[Node], list[Node]]:
+    """Copies of the nodes, with each symbolic size changed."""
+    new = {node: placeholder(mapped(node.shape, change), node.dtype) for node in inputs}
+    with labelled(""):
+        for node in topological(outputs, set(inputs)):
+            if node not in new and node.buffer is None:
+                LABEL.set(node.label)
+                operation, shape = mapped((node.operation, node.shape), change)
+                new[node] = Node(operation, tuple([new.get(x, x) for x in node.inputs]), shape, node.dtype)
+    return [new[node] for node in inputs], [new.get(node, node) for node in outputs]
 
 
 def constant_key(node: Node) -> Hashable:

@@ -24,7 +24,12 @@ class Matmul(Operation):
                 f"matmul: shapes {a.shape} and {b.shape} do not fit: "
                 "the last axis of the first must match the second to last of the second"
             )
-        batch = broadcast_shapes(f"matmul of {a.shape} and {b.shape}", [a.shape[:-2], b.shape[:-2]])
+        try:
+            batch = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
+        except ShapeError:
+            raise ShapeError(
+                f"matmul: the leading axes of {a.shape} and {b.shape} do not broadcast"
+            ) from None
         return (*batch, a.shape[-2], b.shape[-1]), common_dtype("matmul", [a, b])
 
     def gradient(self, g: Node, result: Node, a: Node, b: Node) -> Gradients:

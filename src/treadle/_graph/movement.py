@@ -11,6 +11,7 @@ from treadle._errors import ShapeError
 from treadle._graph.dtypes import DType, int64
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature, constant
 from treadle._graph.shapes import common_dtype, inverse, with_axis, with_rank
+from treadle._graph.sizes import between, counted, greatest, least, length, same
 
 Region = tuple[range, ...]
 """The positions taken along each axis."""
@@ -39,7 +40,7 @@ class Reshape(Movement):
     shape: Shape
 
     def infer(self, x: Node) -> Signature:
-        if math.prod(self.shape) != x.size or min(self.shape, default=0) < 0:
+        if math.prod(self.shape) != x.size or any([size < 0 for size in self.shape]):
             raise ShapeError(f"reshape: shape {x.shape} has {x.size} elements, so it cannot be {self.shape}")
         return self.shape, x.dtype
 
@@ -109,7 +110,8 @@ class Concat(Operation):
     exact = True
 
     def infer(self, *parts: Node) -> Signature:
-        if len({(part.ndim, with_axis(part.shape, self.axis, 0)) for part in parts}) != 1:
+        first, *others = [(part.ndim, with_axis(part.shape, self.axis, 0)) for part in parts]
+        if any(other != first for other in others):
             shapes = ", ".join(str(part.shape) for part in parts)
             raise ShapeError(f"concat: shapes {shapes} must agree on every axis but {self.axis}")
         size = sum(part.shape[self.axis] for part in parts)
@@ -117,7 +119,7 @@ class Concat(Operation):
 
     def spans(self, parts: Sequence[Node]) -> list[range]:
         edges = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
-        return [range(*pair) for pair in itertools.pairwise(edges)]
+        return [counted(start, stop - start) for start, stop in itertools.pairwise(edges)]
 
     def gradient(self, g: Node, result: Node, *parts: Node) -> Gradients:
         return [narrow(g, self.axis, span) for span in self.spans(parts)]
@@ -130,11 +132,11 @@ def _region_shape(name: str, region: Region, shape: Shape) -> Shape:
         for span, size in zip(region, shape, strict=True)
     ):
         raise ShapeError(f"{name}: {region} is not within shape {shape}")
-    return tuple(map(len, region))
+    return tuple(map(length, region))
 
 
 def whole(shape: Shape) -> Region:
-    return tuple(map(range, shape))
+    return tuple([range(size) if type(size) is int else counted(0, size) for size in shape])
 
 
 def as_slices(region: Region) -> tuple[slice, ...]:
@@ -146,7 +148,7 @@ def along(shape: Shape, axis: int, span: range) -> Region:
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
-    return x if x.shape == tuple(shape) else Reshape(tuple(shape))(x)
+    return x if same(x.shape, tuple(shape)) else Reshape(tuple(shape))(x)
 
 
 def transpose(x: Node, axes: Sequence[int]) -> Node:
@@ -160,11 +162,11 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else Broadcast(shape)(x)
+    return x if same(x.shape, shape) else Broadcast(shape)(x)
 
 
 def crop(x: Node, region: Region) -> Node:
-    return x if region == whole(x.shape) else Slice(region)(x)
+    return x if same(region, whole(x.shape)) else Slice(region)(x)
 
 
 def narrow(x: Node, axis: int, span: range) -> Node:
@@ -189,12 +191,12 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], value: float = 0) -> Node:
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
     kept = [
-        range(max(-before, 0), size + min(after, 0))
+        between(greatest(-before, 0), size + least(after, 0))
         for size, (before, after) in zip(x.shape, widths, strict=True)
     ]
     x = crop(x, tuple(kept))
-    if x.shape == shape:
+    if same(x.shape, shape):
         return x
-    starts = [max(before, 0) for before, _ in widths]
-    region = tuple(range(start, start + size) for start, size in zip(starts, x.shape, strict=True))
+    starts = [greatest(before, 0) for before, _ in widths]
+    region = tuple(map(counted, starts, x.shape))
     return Update(region)(full(shape, value, x.dtype), x)

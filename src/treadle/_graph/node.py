@@ -11,14 +11,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from treadle._context_variables import Change
-from treadle._graph.dtypes import DType
+from treadle._graph.dtypes import DType, int64
+from treadle._graph.sizes import CURRENT, Size, sizes_in
 from treadle._storage import Array, Buffer
 
 Shape = tuple[int, ...]
 Signature = tuple[Shape, DType]
 Gradients = Sequence["Node | None"]
 
-TRACED = math.inf
+SIZED, FED = 1e300, math.inf
+"""Backlogs that no chain reaches, and that adding to does not change."""
 LARGE = 1 << 28
 """From this many bytes on, a value is stored only if there is no other way."""
 LABEL: ContextVar[str] = ContextVar("treadle.label", default="")
@@ -63,13 +65,26 @@ class Placeholder(Operation):
     """The value arrives when a plan runs."""
 
 
+@dataclass(frozen=True, slots=True)
+class Sizes(Operation):
+    """Integers in row-major order, of which some are symbolic."""
+
+    values: tuple[int, ...]
+    shape: Shape = ()
+    exact = True
+
+    def infer(self) -> Signature:
+        return self.shape, int64
+
+
 STORED = Stored()
 
 
 class Node:
     """An immutable value. Evaluating it replaces its recipe by a buffer.
 
-    `backlog` measures the longest chain of pending work under the node; it is TRACED above a placeholder.
+    `backlog` measures the longest chain of pending work under the node. It is FED above a placeholder,
+    and otherwise SIZED above a symbolic size.
     `passed_over` says that an evaluation computed a part of it, and did not keep it.
     `doubtful` says that its evaluation may fail, and `counted` that pending work is known to hold its buffer.
     """
@@ -105,6 +120,8 @@ class Node:
             if source.backlog >= backlog:
                 backlog = source.backlog + 1
             doubtful = doubtful or source.doubtful
+        if CURRENT.get() is not None and backlog < SIZED and buffer is None and sizes_in(operation):
+            backlog = SIZED
         self.backlog, self.doubtful = backlog, doubtful
 
     def settle(self, buffer: Buffer) -> None:
@@ -112,7 +129,13 @@ class Node:
 
     @property
     def traced(self) -> bool:
-        return self.backlog == TRACED
+        """Whether its value is known only when a plan runs."""
+        return self.backlog >= SIZED
+
+    @property
+    def fed(self) -> bool:
+        """Whether it would be `traced` at fixed sizes too."""
+        return self.backlog == FED
 
     @property
     def ndim(self) -> int:
@@ -191,13 +214,15 @@ def stored(buffer: Buffer) -> Node:
 
 def constant(value: float | Array, dtype: DType) -> Node:
     """A node that holds a copy of a number or an array."""
+    if type(value) is Size and not value.is_spent:
+        return elementwise.cast(Sizes((value,))(), dtype)
     with np.errstate(over="ignore"):
         return stored(Buffer(np.array(value, dtype, order="C")))
 
 
 def placeholder(shape: Shape, dtype: DType) -> Node:
     node = Node(Placeholder(), (), shape, dtype)
-    node.backlog = TRACED
+    node.backlog = FED
     return node
 
 

@@ -111,7 +111,7 @@ def total(x: Node, axes: tuple[int, ...]) -> Node:
 
 def sum_to(x: Node, shape: Shape) -> Node:
     """Undo a broadcast from `shape`, as a cotangent must."""
-    if x.shape == shape:
+    if x.ndim == len(shape) and x.shape == shape:
         return x
     axes = tuple(axis for axis, size in enumerate(with_rank(shape, x.ndim)) if size != x.shape[axis])
     return reshape(total(x, axes), shape)

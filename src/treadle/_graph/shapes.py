@@ -10,7 +10,7 @@ from treadle._graph.node import Node, Shape
 def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:
-        if not result or not shape or shape == result:
+        if not result or not shape or (len(shape) == len(result) and shape == result):
             result = result or shape
             continue
         rank = max(len(shape), len(result))

@@ -32,7 +32,7 @@ class Window:
     def __post_init__(self) -> None:
         if not len(self.size) == len(self.stride) == len(self.dilation) == len(self.padding):
             raise ArgumentError(f"{self} needs one size, stride, dilation and padding for each axis")
-        if min((*self.size, *self.stride, *self.dilation), default=1) < 1:
+        if any(n < 1 for n in (*self.size, *self.stride, *self.dilation)):
             raise ArgumentError(f"{self} needs sizes, strides and dilations of at least 1")
 
     @property

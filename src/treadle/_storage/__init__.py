@@ -1,7 +1,7 @@
 """Where values live: buffers, and the memory behind them."""
 
-from treadle._storage.buffer import Array, Buffer, MappedBuffer
+from treadle._storage.buffer import Array, Buffer, MappedBuffer, address_of
 from treadle._storage.files import release_pages
 from treadle._storage.references import ALONE
 
-__all__ = ["ALONE", "Array", "Buffer", "MappedBuffer", "release_pages"]
+__all__ = ["ALONE", "Array", "Buffer", "MappedBuffer", "address_of", "release_pages"]

@@ -23,6 +23,11 @@ ALIGN_FROM = 1 << 12  # aligning costs a microsecond, more than it saves on less
 _word_at, _OBJECT_HEAD = ctypes.c_size_t.from_address, object.__basicsize__
 
 
+def address_of(array: Array) -> int:
+    """What NumPy's `PyArray_DATA` reads, in a tenth of the time of `array.ctypes.data`."""
+    return _word_at(id(array) + _OBJECT_HEAD).value
+
+
 class Buffer:
     """A row-major, aligned array in native byte order.
 
@@ -92,8 +97,7 @@ class Buffer:
 
     @property
     def address(self) -> int:
-        """What NumPy's `PyArray_DATA` reads, in a tenth of the time of `array.ctypes.data`."""
-        return _word_at(id(self.array) + _OBJECT_HEAD).value
+        return address_of(self.array)
 
     def export(self) -> Array:
         """A read-only view. While it lives, the buffer is not `reusable`."""

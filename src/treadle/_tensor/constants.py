@@ -98,7 +98,7 @@ class Planner:
             steady = {n: x for n, x in steady.items() if isinstance(x, Buffer)}
         self._steady.put(form, steady)
         varying = [node for n, node in enumerate(constants) if n not in steady]
-        executable = self._plans.get(_with_inputs(graph, varying), device)
+        executable = self._plans.get(_with_inputs(graph, varying), device).at()
         return _Supplied(executable, [x.buffer for x in varying if x.buffer]) if varying else executable
 
 

@@ -16,6 +16,7 @@ from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Cast, Elementwise
 from treadle._graph.movement import Concat, Reshape
 from treadle._graph.node import Node, constant, stored
+from treadle._graph.sizes import Size
 from treadle._storage import Array, Buffer
 from treadle._tensor import dispatch, tape, views
 from treadle._tensor.devices import ANY, Loose, choose_device, default_device
@@ -26,6 +27,7 @@ from treadle._tensor.tensor import Number, Tensor
 _DEFAULTS: dict[type, DType] = {
     bool: dtypes.bool_,
     int: dtypes.int64,
+    Size: dtypes.int64,
     float: dtypes.float32,
     Number: dtypes.float32,
 }
@@ -60,7 +62,13 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
         if copy is False:
             raise ArgumentError(f"asarray: a {type(obj).__name__} must be copied, but copy=False")
         kinds = _kinds_within(obj)
-        if any(issubclass(kind, Tensor) for kind in kinds):
+        if type(obj) is Size:
+            return asarray(
+                alias(literal("asarray", obj, dtypes.int64 if wanted is None else wanted), default_device()),
+                None,
+                device,
+            )
+        if Size in kinds or any(issubclass(kind, Tensor) for kind in kinds):
             return asarray(_stacked(obj, wanted), device=device)
         array = _as_array(obj, wanted)
         if wanted is None and array.dtype == dtypes.float64 and kinds.isdisjoint((np.ndarray, np.float64)):
@@ -135,8 +143,9 @@ def _as_array(obj: Any, dtype: DType | None) -> Array:
 def _stacked(items: Sequence[Any], dtype: DType | None) -> Tensor:
     """A list that holds tensors, without reading them."""
     parts = promote("asarray", *items) if dtype is None else [asarray(item, dtype) for item in items]
-    if len(shapes := {part.shape for part in parts}) > 1:
-        raise ShapeError(f"asarray: the items of a list must have one shape, not {sorted(shapes)}")
+    if any(part.shape != parts[0].shape for part in parts):
+        shapes = sorted({part.shape for part in parts})
+        raise ShapeError(f"asarray: the items of a list must have one shape, not {shapes}")
     return dispatch.apply(Concat(0), *[dispatch.apply(Reshape((1, *part.shape)), part) for part in parts])
 
 
@@ -158,7 +167,11 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
 
 def literal(name: str, value: float, dtype: DType) -> Tensor:
     """A Python number as a tensor."""
-    if -128 < value < 128 and (value >= 0 or dtype.kind != "u"):  # it fits anywhere, which saves the checks
+    if type(value) is Size:
+        lowest, highest = dtypes.limits(dtype)
+        if lowest <= value <= highest:
+            return Tensor(constant(value, dtype), ANY)
+    elif -128 < value < 128 and (value >= 0 or dtype.kind != "u"):  # it fits anywhere, which saves the checks
         return Tensor(stored(Buffer(np.array(value, dtype))), ANY)
     try:
         return Tensor(constant(float(value) if dtypes.is_float(dtype) else value, dtype), ANY)
@@ -178,7 +191,7 @@ def common_type(name: str, found: Sequence[DType], kinds: Collection[type], floa
         dtype = functools.reduce(dtypes.promote, floats or found or [dtypes.bool_])
     except DTypeError as error:
         raise DTypeError(f"{name}: {error}") from None
-    return dtypes.int64 if int in kinds and dtype == dtypes.bool_ else dtype
+    return dtypes.int64 if (int in kinds or Size in kinds) and dtype == dtypes.bool_ else dtype
 
 
 def promote(name: str, *operands: Any, floating: bool = False) -> list[Tensor]:
@@ -222,7 +235,7 @@ def elementwise(operation: Elementwise, first: Any, *others: Any) -> Tensor:
     dtype = promoted[0].dtype
     narrow = dtype in dtypes.HALVES and operation in dispatch.ARITHMETIC
     if narrow and any(
-        type(x) is Number or (type(x) in (int, float) and not _fits(x, dtype)) for x in operands
+        type(x) in (Number, Size) or (type(x) in (int, float) and not _fits(x, dtype)) for x in operands
     ):
         # The number must not be rounded first, or `x / 70000` would be 0.
         wide = [x if type(x) in _DEFAULTS else asarray(x, dtypes.float32) for x in operands]

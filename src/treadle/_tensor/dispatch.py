@@ -10,7 +10,7 @@ from treadle._graph.dtypes import is_float
 from treadle._graph.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
 from treadle._graph.node import STORED, Node, Operation
 from treadle._storage import Buffer
-from treadle._tensor import pending, tape
+from treadle._tensor import pending, shape_arithmetic, tape
 from treadle._tensor.devices import ANY, LOOSE, meet
 from treadle._tensor.modes import RECORDING, TRACE
 from treadle._tensor.tensor import Tensor
@@ -40,7 +40,9 @@ def apply(operation: Operation, *operands: Tensor) -> Tensor:
     entry = None
     if taped and RECORDING.get() and is_float(node.dtype):
         entry = tape.record([x._source() for x in operands], node)
-    if operation.exact and settings.compile == "auto" and node.size <= SMALL:
+    if node.traced:
+        node = node if node.fed else shape_arithmetic.folded(node)
+    elif operation.exact and settings.compile == "auto" and node.size <= SMALL:
         _compute_now(node)
     return lazy(node, device, entry)
 

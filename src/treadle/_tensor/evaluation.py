@@ -7,7 +7,7 @@ from treadle._backends import Plans, buffer_class
 from treadle._compiler.views import dense
 from treadle._errors import TraceError
 from treadle._graph.elementwise import Pointwise
-from treadle._graph.graph import Graph
+from treadle._graph.graph import Graph, resized
 from treadle._graph.indexing import Scatter
 from treadle._graph.movement import Reshape, Slice, Update
 from treadle._graph.node import LARGE, Node
@@ -32,7 +32,7 @@ def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ())
         if not roots:
             return None
         if any(root.traced for root in roots):
-            raise TraceError("this tensor escaped from a trace that failed, so it has no value")
+            _pin(roots)
         order = topological(roots)
         shared = shared_nodes(order)
         outputs = roots + worth_keeping(order, shared, roots)
@@ -44,7 +44,7 @@ def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ())
             if (stretch := _stretch(node)) is not None and node.inputs[0] not in overwritten:
                 inputs.append(node)
                 buffers.append(stretch)
-        executable = _plans.get(Graph(inputs, outputs, overwrites), device)
+        executable = _plans.get(Graph(inputs, outputs, overwrites), device).at()
         if overwrites:  # neither another thread nor Ctrl-C may come between the run and the settling
             with Deferred():
                 return _settle(outputs, executable.run(buffers))
@@ -57,6 +57,15 @@ def _settle(nodes: Sequence[Node], buffers: Sequence[Buffer]) -> None:
         for node, buffer in zip(nodes, buffers, strict=True):
             if node.buffer is None:
                 node.settle(buffer)
+
+
+def _pin(roots: list[Node]) -> None:
+    """What depends on nothing but symbolic sizes has a value, once those are pinned."""
+    if any(root.fed for root in roots):
+        raise TraceError("this tensor escaped from a trace that failed, so it has no value")
+    for root, pinned in zip(roots, resized([], roots, int)[1], strict=True):
+        root.operation, root.inputs = pinned.operation, pinned.inputs
+        root.shape, root.backlog = pinned.shape, pinned.backlog
 
 
 def _stretch(node: Node) -> Buffer | None:

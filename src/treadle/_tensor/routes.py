@@ -12,6 +12,7 @@ from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.movement import Broadcast, Reshape, Slice, Transpose, Update, whole
 from treadle._graph.node import Shape
 from treadle._graph.shapes import inverse
+from treadle._graph.sizes import same, sizes_in
 from treadle._tensor import dispatch
 from treadle._tensor.tensor import Tensor
 
@@ -29,10 +30,10 @@ Route = tuple[Step, ...]
 
 def _is_idle(step: Step, shape: Shape) -> bool:
     if type(step) is Slice:
-        return step.region == whole(shape)
+        return same(step.region, whole(shape))
     if type(step) is Transpose:
         return step.axes == tuple(range(len(shape)))
-    return not isinstance(step, Pick) and step.shape == shape  # type: ignore[union-attr]
+    return not isinstance(step, Pick) and same(step.shape, shape)  # type: ignore[union-attr]
 
 
 def read(x: Tensor, route: Route) -> Tensor:
@@ -111,7 +112,8 @@ def _ends(layout: View) -> tuple[int, int]:
 
 def shortest(shape: Shape, route: Route) -> Route:
     """The same elements, by one slice if they are a box. So `x[i][j] = v` costs what `x[i, j] = v` does."""
-    if len(route) > 1 and (layout := _fixed_layout(shape, route)) and 0 not in layout.shape:
+    boxable = len(route) > 1 and not sizes_in((shape, route))
+    if boxable and (layout := _fixed_layout(shape, route)) and 0 not in layout.shape:
         route = _boxed(shape, layout) or _boxed((math.prod(shape),), layout) or route
     pairs = zip(route, _shapes(shape, route), strict=False)
     return tuple([step for step, before in pairs if not _is_idle(step, before)])

@@ -1,7 +1,8 @@
 """Compiling a function of arrays whose weights never change, and whose path may depend on data.
 
 Each value that Python reads during a trace ends a *segment*. A later call runs that segment, and looks
-the value up to find the next one. A value that it has not met before costs another trace.
+the value up to find the next one. A value that it has not met before costs another trace, unless it was
+read as a size: that is a new symbol.
 """
 
 from __future__ import annotations
@@ -11,10 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from treadle import _settings
-from treadle._backends import Executable, Plans
+from treadle._backends import Planned, Plans
 from treadle._compiler.report import StepReport
+from treadle._context_variables import Change
 from treadle._graph.graph import Graph
 from treadle._graph.node import Node, placeholder
+from treadle._graph.sizes import CURRENT, SMALLEST, Evaluate, Symbols, evaluator, unguarded
 from treadle._graph.walk import topological
 from treadle._recent import Recent
 from treadle._storage import Array, Buffer
@@ -24,35 +27,57 @@ from treadle._tensor.keeping import shared_nodes, worth_keeping
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Feed, Trace
+from treadle._tensor.varying import Labels, Pattern, Varying, symbolic
 
 SIGNATURES = 64
 PLANS = 256
 BRANCHES = 64
 
 
+Fork = Recent[Hashable, "list[Segment]"]
+"""The segments that may come next. Those under one key differ in their guards."""
+
+
 @dataclass
 class Segment:
     """A plan over *slots*: the call's inputs, then the feeds and outputs of each segment in turn."""
 
-    executable: Executable
+    admits: Evaluate
+    planned: Planned
     feeds: list[Feed]
     slots: list[int]
     kept: list[int]
     """Which of its nodes are outputs."""
-    branches: Recent[bytes, Segment] | None = field(default_factory=lambda: Recent(BRANCHES))
+    measures: bool
+    """Whether the first output was read as sizes."""
+    branches: Fork | None = field(default_factory=lambda: Recent(BRANCHES))
     """By the value of the first output. The last segment has none, but the outline of the result."""
     outline: trees.Outline = None
     flat: bool = False
     """Whether this is the last segment, and its result a plain list of arrays."""
     absent: tuple[int, ...] = ()
 
+    def branch(self, value: Buffer) -> tuple[Hashable, tuple[int, ...]]:
+        """The key of what follows, and the values of the new symbols."""
+        if not self.measures:
+            return value.array.tobytes(), ()
+        numbers = value.array.ravel().tolist()
+        return tuple([n if n < SMALLEST else None for n in numbers]), tuple(
+            n for n in numbers if n >= SMALLEST
+        )
+
+
+def _admitted(fork: Fork, key: Hashable, sizes: tuple[int, ...]) -> Segment | None:
+    return next((x for x in fork.get(key) or () if x.admits(sizes) is not None), None)
+
 
 class Staged:
     """`function` maps tensors to a tree of tensors and Nones. Calls take and give NumPy arrays."""
 
-    def __init__(self, function: Callable[..., Any], device: str) -> None:
-        self._function, self._device = function, device
-        self._roots: Recent[Hashable, Segment] = Recent(SIGNATURES)
+    def __init__(self, function: Callable[..., Any], device: str, dynamic: Labels | None = None) -> None:
+        self._function, self._device, self._dynamic = function, device, dynamic or {}
+        self._varying: Recent[Hashable, Varying] = Recent(SIGNATURES)
+        self._roots: Fork = Recent(SIGNATURES)
         self._plans = Plans(PLANS)
 
     def __call__(self, *arrays: Array) -> Any:
@@ -60,10 +85,11 @@ class Staged:
 
     def shortcut(self, *arrays: Array) -> Callable[..., Any]:
         """The quickest way to make more calls with the shapes, dtypes and settings of an earlier one."""
-        segment = self._roots.get(_key(arrays))
+        key, sizes = self._abstract(arrays)
+        segment = _admitted(self._roots, key, sizes)
         if segment is None or segment.feeds or not segment.flat:
             return self
-        run, slots, borrow = segment.executable.run, segment.slots, Buffer.borrow
+        run, slots, borrow = segment.planned.at(sizes).run, segment.slots, Buffer.borrow
         return lambda *given: [result.array for result in run([borrow(given[slot]) for slot in slots])]
 
     def profile(self, *arrays: Array) -> list[StepReport]:
@@ -73,27 +99,35 @@ class Staged:
         self._run(arrays, reports)
         return reports
 
+    def _abstract(self, arrays: Sequence[Array]) -> tuple[tuple[Hashable, Pattern], tuple[int, ...]]:
+        kind = _settings.current().fast_algorithms, *[(array.ndim, array.dtype) for array in arrays]
+        shapes = [array.shape for array in arrays]
+        if (varying := self._varying.get(kind)) is None:
+            self._varying.put(kind, varying := Varying(shapes, self._dynamic))
+        pattern, sizes = varying.abstract(shapes)
+        return (kind, pattern), sizes
+
     def _run(self, arrays: Sequence[Array], reports: list[StepReport] | None) -> Any:
-        key = _key(arrays)
-        values = list(map(Buffer.borrow, arrays))
-        segment = self._roots.get(key)
+        key, given = self._abstract(arrays)
+        values, sizes = list(map(Buffer.borrow, arrays)), given
+        segment = _admitted(self._roots, key, sizes)
         while segment is not None:
             for fetch in segment.feeds:
                 values.append(fetch())
-            inputs = [values[slot] for slot in segment.slots]
+            inputs, executable = [values[slot] for slot in segment.slots], segment.planned.at(sizes)
             if reports is not None:
-                reports += segment.executable.report(inputs)
-            outputs = segment.executable.run(inputs)
+                reports += executable.report(inputs)
+            outputs = executable.run(inputs)
             if segment.branches is None:
                 return _result(segment, outputs)
             values += outputs
-            segment = segment.branches.get(outputs[0].array.tobytes())
-        trace = _SegmentingTrace(values[: len(arrays)], self._plans, self._device, self._roots, key)
-        return trace.finish(record(self._function, list(trace.slots), trace, self._device))
-
-
-def _key(arrays: Sequence[Array]) -> Hashable:
-    return _settings.current().fast_algorithms, *[(array.shape, array.dtype) for array in arrays]
+            branch, more = segment.branch(outputs[0])
+            segment = _admitted(segment.branches, branch, sizes := sizes + more)
+        with Symbols().used() as symbols:
+            shapes = symbolic(key[1], given, symbols)
+            fed = {placeholder(shape, x.array.dtype): x for shape, x in zip(shapes, values, strict=False)}
+            trace = _SegmentingTrace(fed, symbols, self._plans, self._device, self._roots, key)
+            return trace.finish(record(self._function, list(fed), trace, self._device))
 
 
 def record(function: Callable[..., Any], inputs: Sequence[Node], trace: Trace, device: str = ANY) -> Any:
@@ -112,50 +146,80 @@ def _result(segment: Segment, outputs: list[Buffer]) -> Any:
 
 class _SegmentingTrace(Trace):
     def __init__(
-        self, inputs: list[Buffer], plans: Plans, device: str, parent: Recent[Any, Segment], key: Hashable
+        self,
+        inputs: dict[Node, Buffer],
+        symbols: Symbols,
+        plans: Plans,
+        device: str,
+        fork: Fork,
+        key: Hashable,
     ) -> None:
         super().__init__()
-        self._values, self._plans, self._device = inputs, plans, device
-        self._parent, self._key = parent, key
-        self.slots = {placeholder(*x.signature): n for n, x in enumerate(inputs)}
+        self._values, self._symbols, self._plans, self._device = list(inputs.values()), symbols, plans, device
+        self._fork, self._key, self._guards_before = fork, key, 0
+        self._slots = {node: number for number, node in enumerate(inputs)}
+        self._measured: dict[Node, list[int]] = {}
 
     def _add(self, node: Node, buffer: Buffer) -> None:
-        self.slots[node] = len(self._values)
+        self._slots[node] = len(self._values)
         self._values.append(buffer)
 
-    def _cut(self, outputs: list[Node]) -> tuple[Segment, list[Buffer]]:
+    def _cut(
+        self, outputs: list[Node], measures: bool = False, **ending: Any
+    ) -> tuple[Segment, list[Buffer]]:
         """End a segment here, and run it."""
         feeds = [fetch for fetch, _, _ in self.feeds]
         for _, node, buffer in self.feeds:
             self._add(node, buffer)
         self.feeds.clear()
-        order = topological(outputs, self.slots)
-        inputs, wanted = [node for node in order if node in self.slots], set(outputs)
-        slots = [self.slots[node] for node in inputs]
+        order = topological(outputs, self._slots)
+        inputs, wanted = [node for node in order if node in self._slots], set(outputs)
+        slots = [self._slots[node] for node in inputs]
         kept = [position for position, node in enumerate(order) if node in wanted]
+        sizes, guards = tuple(self._symbols.examples), list(self._symbols.guards)[self._guards_before :]
+        self._guards_before += len(guards)
         # The same values lead the function down the same path, so only what it keeps can differ.
-        segment = self._parent.get(self._key)
+        segment = _admitted(self._fork, self._key, sizes)
         if segment is None or (segment.slots, segment.kept) != (slots, kept):
-            segment = Segment(self._plans.get(Graph(inputs, outputs), self._device), feeds, slots, kept)
-        return segment, segment.executable.run([self._values[slot] for slot in slots])
+            planned = self._plans.get(
+                Graph(inputs, outputs, {}, self._symbols if sizes else None), self._device
+            )
+            segment = Segment(evaluator(guards), planned, feeds, slots, kept, measures, **ending)
+            self._fork.put(self._key, [segment, *(self._fork.get(self._key) or ())][:BRANCHES])
+        with Change(CURRENT, None):
+            return segment, segment.planned.at(sizes).run([self._values[slot] for slot in slots])
 
-    def reveal(self, node: Node) -> None:
-        order = topological([node], self.slots)
-        kept = [x for x in worth_keeping(order, shared_nodes(order), [node], self.slots) if x.traced]
-        segment, outputs = self._cut([node, *kept])
+    def _read(self, node: Node, measures: bool) -> Buffer:
+        node.shape = tuple(map(int, node.shape))
+        order = topological([node], self._slots)
+        with unguarded():
+            kept = [x for x in worth_keeping(order, shared_nodes(order), [node], self._slots) if x.fed]
+        segment, outputs = self._cut([node, *kept], measures)
         for source, buffer in zip([node, *kept], outputs, strict=True):
             self._add(source, buffer)
-        del self.slots[node]
-        node.settle(outputs[0])  # on this branch, it is a constant
-        self._parent.put(self._key, segment)
         assert segment.branches is not None
-        self._parent, self._key = segment.branches, outputs[0].array.tobytes()
+        self._fork, self._key = segment.branches, segment.branch(outputs[0])[0]
+        return outputs[0]
+
+    def reveal(self, node: Node) -> None:
+        value = self._read(node, measures=False)
+        del self._slots[node]
+        node.settle(value)  # on this branch, it is a constant
+
+    def measure(self, node: Node) -> Sequence[int]:
+        if node not in self._measured:
+            numbers = self._read(node, measures=True).array.ravel().tolist()
+            self._measured[node] = [n if n < SMALLEST else self._symbols.new(n) for n in numbers]
+        return self._measured[node]
 
     def finish(self, tree: Any) -> Any:
         leaves, outline = trees.flatten(tree)
-        segment, outputs = self._cut([node for node in leaves if node is not None])
-        segment.branches, segment.outline = None, outline
-        segment.flat = outline == trees.flatten(leaves)[1] and None not in leaves
-        segment.absent = tuple(position for position, node in enumerate(leaves) if node is None)
-        self._parent.put(self._key, segment)
-        return _result(segment, outputs)
+        return _result(
+            *self._cut(
+                [node for node in leaves if node is not None],
+                branches=None,
+                outline=outline,
+                flat=outline == trees.flatten(leaves)[1] and None not in leaves,
+                absent=tuple(position for position, node in enumerate(leaves) if node is None),
+            )
+        )

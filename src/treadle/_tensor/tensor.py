@@ -120,7 +120,7 @@ class Tensor:
         """The value, without a copy and so read-only."""
         node, trace = self._local()._node, TRACE.get()
         if node.buffer is None:
-            if trace is not None and node.traced:
+            if trace is not None and node.fed:
                 trace.reveal(node)
             else:
                 evaluate([node], self._device)

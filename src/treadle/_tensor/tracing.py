@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +13,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, placeholder, stored
 from treadle._storage import Buffer
+from treadle._tensor import shape_arithmetic
 from treadle._tensor.aliases import Aliases
 from treadle._tensor.devices import default_device
 from treadle._tensor.modes import TRACE, changed
@@ -49,6 +50,10 @@ class Trace:
             "A float argument is such a value too: to branch on one, bind it with functools.partial"
         )
 
+    def measure(self, node: Node) -> Sequence[int]:
+        """The elements of such a node, because Python wants them as sizes."""
+        return Tensor(node, default_device()).numpy().ravel().tolist()  # type: ignore[no-any-return]
+
     def adopt(self, tensor: Tensor) -> None:
         """Called with each tensor that is made during the trace."""
 
@@ -61,6 +66,16 @@ class Trace:
 
 def is_tracing() -> bool:
     return TRACE.get() is not None
+
+
+def read_sizes(x: Tensor) -> Sequence[int]:
+    """The elements of a tensor of integers, for use in shapes. Unlike `tolist`, this keeps them symbolic."""
+    node, trace = x._local()._node, TRACE.get()
+    if (values := shape_arithmetic.values_of(node)) is not None:
+        return values
+    if trace is not None and node.traced and node.size <= shape_arithmetic.MOST:
+        return trace.measure(node)
+    return x.numpy().ravel().tolist()  # type: ignore[no-any-return]
 
 
 def untraced() -> AbstractContextManager[None]:

@@ -26,6 +26,7 @@ from treadle._tensor.misuse import explain_attributes
 from treadle._tensor.staging import SIGNATURES, Staged, record
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
+from treadle._tensor.varying import Labels
 from treadle.onnx import _feeds
 from treadle.onnx._files import Source
 from treadle.onnx._interpreter import Program, cut, inputs_read
@@ -36,7 +37,7 @@ LAYOUTS = 16
 
 
 class Runner:
-    """An ONNX model, compiled for each set of input shapes that it meets. Threads may share one.
+    """An ONNX model, compiled into a few plans that serve all sizes of its inputs. Threads may share one.
 
     `model` is a path, bytes or a ModelProto. `inputs` fixes the inputs' shapes, whatever the file
     declares; without it, dynamic axes follow each call. `outputs` may name any value in the graph.
@@ -225,8 +226,17 @@ class Runner:
         staged = self._staged.get(key := (outline, *absent))
         if staged is None:
             function = functools.partial(_apply, program, self._device, outline, absent)
-            self._staged.put(key, staged := Staged(function, self._device))
+            self._staged.put(key, staged := Staged(function, self._device, self._dynamic_axes(given)))
         return staged, arrays
+
+    def _dynamic_axes(self, given: Mapping[str, Any]) -> Labels:
+        names = [name for name, value in given.items() if value is not None for _ in trees.flatten(value)[0]]
+        return {
+            (number, axis): size or (number, axis)
+            for number, name in enumerate(names)
+            for axis, size in enumerate(self._declared[name].shape or ())
+            if not isinstance(size, int)
+        }
 
     def _accept(self, declared: Declaration, value: Any) -> Array | list[Array] | None:
         feed = _feeds.as_feed(declared, value)

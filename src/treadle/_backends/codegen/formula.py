@@ -36,8 +36,11 @@ class Formula(NamedTuple):
     """Operand, instruction."""
 
     def lanes(self, target: Target) -> int:
-        """A polynomial is one long chain, which keeps the processor busy only two vectors at a time."""
-        chained = any(x.operation and not x.operation.exact for x in self.instructions)
+        """A polynomial is one long chain, which keeps the processor busy only two vectors at a time.
+
+        So is a fold. Its lanes decide the order of a sum, which must not depend on what was fused with it.
+        """
+        chained = any(x.kind == "fold" or (x.operation and not x.operation.exact) for x in self.instructions)
         return target.vector_bytes // 4 * (2 if chained else 1) or 1
 
     @property

@@ -66,11 +66,3 @@ class Frame:
     def address(self, dtype: DType) -> Pointer:
         """The two words of a Locate."""
         return (self.bases.pointer_at(self.word(), uint8) + self.word()).view(in_memory(dtype))
-
-
-def ceiling(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceiling(a, b) * b

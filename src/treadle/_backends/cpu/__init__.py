@@ -2,7 +2,7 @@
 
 from treadle import _settings
 from treadle._backends.codegen import targets
-from treadle._backends.cpu.executable import CompiledPlan
+from treadle._backends.cpu.compiled import CompiledPlan
 from treadle._compiler.operations import Machine
 from treadle._compiler.plan import Plan, make_plan
 from treadle._graph.graph import Graph
@@ -15,6 +15,6 @@ def build(graph: Graph) -> CompiledPlan:
     machine = Machine(target.vector_bytes, len(target.tile_rows), settings.fast_algorithms, settings.threads)
 
     def fold(plan: Plan) -> list[Buffer]:
-        return CompiledPlan(plan, target).run([], Buffer.together(plan.signatures))
+        return CompiledPlan(plan, target).bind(()).run([], Buffer.together(plan.signatures))  # type: ignore[union-attr]
 
     return CompiledPlan(make_plan(graph, machine, fold), target)

@@ -11,29 +11,36 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder
-from treadle._backends.codegen.frame import Frame, ceiling, round_up
+from treadle._backends.codegen.frame import Frame
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value
 from treadle._backends.cpu import machine
 from treadle._graph.dtypes import uint8
+from treadle._graph.sizes import ceiling, late, round_up
 from treadle._storage import Array
+
+
+class Table(NamedTuple):
+    """As an argument, the address of the array `make(*recipe)`."""
+
+    make: Callable[..., Array]
+    recipe: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A step, ready to run."""
+    """A step, ready to run. Any number but `code` may be symbolic, and the step may turn out empty."""
 
     code: int
-    arguments: Sequence[int]
+    arguments: Sequence[int | Table]
     items: int
-    cycles: float
+    cycles: int
     """A rough cost of all the items, to tell whether threads would pay."""
     scratch_bytes: int = 0
-    tables: Sequence[Array] = ()
-    """Arrays that the arguments point into."""
-    serial: bool = False
+    serial: int = False
     """Whether the items must run in order, on the calling thread."""
 
 
@@ -61,6 +68,8 @@ def code(emit: Callable[..., None], target: Target, *structure: Hashable) -> int
     return machine.load(source(emit, target, *structure))
 
 
+@late
 def balanced(total: int, most: int, multiple: int = 1) -> int:
     """The size of near-equal blocks that cover `total`: a `multiple`, and if it can be, at most `most`."""
+    total = total or 1
     return round_up(ceiling(total, ceiling(total, max(most - most % multiple, multiple))), multiple)

@@ -180,7 +180,7 @@ def emit_run(builder: Builder) -> None:
         step = steps + position.value * STEP_WORDS
         items = step[LAST] - step[FIRST]
         shared = leads & (threads > 1) & (items > step[GRAIN])
-        with builder.when(~shared):
+        with builder.when(~shared & (items > 0)):
             _call_kernel(step, bases, step[FIRST], step[LAST], scratch)
         with builder.when(shared):
             size = maximum(step[GRAIN], (items - 1) / (threads * CHUNKS_EACH) + 1)

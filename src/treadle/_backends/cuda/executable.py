@@ -15,7 +15,7 @@ import numpy as np
 
 from treadle._backends import reference
 from treadle._backends.bound import LARGEST_IDLE_ARENA, BoundPlan, take_arena
-from treadle._backends.codegen.frame import ARENA, BAD_EXTENT, FIRST_BUFFER, locator, round_up
+from treadle._backends.codegen.frame import ARENA, BAD_EXTENT, FIRST_BUFFER, locator
 from treadle._backends.cuda.buffer import DeviceBuffer, fill, origin
 from treadle._backends.cuda.driver import Matrices, connected
 from treadle._backends.cuda.kernels import TEMPLATES
@@ -25,6 +25,7 @@ from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
 from treadle._graph.dtypes import int64, uint8
+from treadle._graph.sizes import evaluator, round_up, unguarded
 from treadle._recent import Recent
 from treadle._storage import Array, Buffer
 
@@ -72,15 +73,34 @@ class Stretch:
         return driver.replay(graph)
 
 
-class DevicePlan(BoundPlan):
+class DeviceTemplate:
+    """A plan with a kernel for each step that needs one."""
+
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
-        self._locate = locator(plan, lambda constant: _resident(constant).pointer)
-        self._table_start = round_up(plan.placement.arena_bytes, ALIGNMENT)
+        self.plan, steps = plan, plan.placement.steps
+        self.locate = locator(plan, lambda constant: _resident(constant).pointer)
+        with unguarded():
+            self.launches = {x: TEMPLATES[x.kind](x, self.locate) for x in steps if x.kind in TEMPLATES}
+        self.guards = list(plan.symbols.guards) if plan.symbols else []
+        self._check = evaluator(self.guards)
+
+    def bind(self, sizes: Sequence[int]) -> "DevicePlan | None":
+        return None if self._check(sizes) is None else DevicePlan(self, sizes)
+
+
+class DevicePlan(BoundPlan):
+    def __init__(self, template: DeviceTemplate, sizes: Sequence[int]) -> None:
+        super().__init__(plan := template.plan, sizes)
+        self._template = template
+        self._fresh_signatures = [self._concrete(plan.signatures[number]) for number in plan.fresh]
+        self._table_start = round_up(self._concrete(plan.placement.arena_bytes), ALIGNMENT)
         self._stretches = list(self._cut(alone=False))
         read = {slot - FIRST_BUFFER for x in self._stretches if x.repays_capture for slot in x.slots}
         self._seen: dict[int, int | None] = dict.fromkeys(read - set(plan.overwrites.values()))
         """Where each input that cuBLAS reads in a graph was on the last run."""
+
+    def _locate(self, x: View) -> tuple[int, int]:
+        return self._concrete(self._template.locate(x))
 
     def _cut(self, alone: bool) -> Iterator[Stretch]:
         """A bad index does not stop the GPU, so the host must look before live state is written."""
@@ -94,7 +114,7 @@ class DevicePlan(BoundPlan):
             elif step.kind == "blas":
                 stretch.commands.append(self._product(step))
                 stretch.slots.update(self._locate(x)[0] for x in (*step.operands, step.stores[0].view))
-            else:
+            elif 0 not in self._concrete(step.shape):
                 stretch.commands.append(self._kernel(step))
                 stretch.checks |= step.can_fail
             if stretch.host or alone:
@@ -104,13 +124,15 @@ class DevicePlan(BoundPlan):
             yield stretch
 
     def _kernel(self, step: Step) -> Command:
-        launch, driver = TEMPLATES[step.kind](step, self._locate), connected()
-        words = DeviceBuffer.like(Buffer(np.array([launch.threads, *launch.arguments], int64)))
-        return lambda _, table: driver.launch(launch.kernel, launch.threads, (words.pointer, table))
+        launch, driver = self._template.launches[step], connected()
+        numbers = self._concrete((launch.threads, *launch.arguments))
+        words = DeviceBuffer.like(Buffer(np.array(numbers, int64)))
+        return lambda _, table: driver.launch(launch.kernel, numbers[0], (words.pointer, table))
 
     def _product(self, step: Step) -> Command:
         """cuBLAS reads a row-major matrix as its transpose, so it is asked for `b.mT @ a.mT`."""
-        (a, b), (result, term), (batch, rows, columns) = step.operands, step.stores[0], step.shape
+        (a, b), (batch, rows, columns) = self._concrete((step.operands, step.shape))
+        result, term = step.stores[0]
         places, sizes = [self._locate(x) for x in (b, a, result)], (batch, columns, rows, a.shape[2])
         layouts = [layout for x in (b, a) if (layout := as_matrices(x))]
 
@@ -192,10 +214,13 @@ class DevicePlan(BoundPlan):
         """A Python function, on copies of its operands."""
 
         def fetched(x: View) -> Array:
+            x = self._concrete(x)
             assert x.storage is not None
             dtype, (slot, start) = x.storage.dtype, self._locate(x)
             before = x.offset * dtype.itemsize
-            whole = connected().read(bases[slot] + start - before, np.empty(x.storage.size, dtype))
+            whole = connected().read(
+                bases[slot] + start - before, np.empty(self._concrete(x.storage.size), dtype)
+            )
             return np.ndarray(
                 x.shape, dtype, whole.view(uint8), before, [n * dtype.itemsize for n in x.strides]
             )
@@ -203,7 +228,7 @@ class DevicePlan(BoundPlan):
         assert step.operation is not None
         target, term = step.stores[0]
         result = Buffer.copy_of(
-            reference.compute(step.operation, list(map(fetched, step.operands)), term.dtype)
+            reference.compute(self._concrete(step.operation), list(map(fetched, step.operands)), term.dtype)
         )
         slot, start = self._locate(target)
         connected().copy(bases[slot] + start, result.address, result.array.nbytes)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from treadle._backends.reference.operations import QUIET, compute
 from treadle._compiler.report import StepReport
 from treadle._errors import OutOfMemoryError, UnsupportedError
-from treadle._graph.graph import Graph
+from treadle._graph.graph import Graph, resized
+from treadle._graph.sizes import Symbols
 from treadle._graph.walk import consumers, topological
 from treadle._storage import Buffer
 
@@ -47,5 +48,16 @@ class Interpreter:
         raise UnsupportedError("the reference device makes no plan to explain or profile; use device='cpu'")
 
 
-def build(graph: Graph) -> Interpreter:
-    return Interpreter(graph)
+class Unplanned:
+    guards = ()
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def bind(self, sizes: tuple[int, ...]) -> Interpreter:
+        graph, value_of = self._graph, Symbols(sizes).value_of
+        inputs, outputs = resized(graph.inputs, graph.outputs, lambda size: value_of(size.expression))
+        return Interpreter(Graph(inputs, outputs, graph.overwrites))
+
+
+build = Unplanned

@@ -28,7 +28,7 @@ from treadle._graph.movement import (
     Update,
     as_slices,
 )
-from treadle._graph.node import Operation, Shape, placeholder
+from treadle._graph.node import Operation, Shape, Sizes, placeholder
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort, identity
 from treadle._graph.walk import topological
 from treadle._graph.windows import Unfold, Window
@@ -66,6 +66,7 @@ _compute.register(Where, lambda _, condition, a, b: np.where(condition, a, b))
 _compute.register(Cast, lambda cast, x: convert(x, cast.dtype))
 _compute.register(Bitcast, lambda cast, x: x.view(cast.dtype))
 _compute.register(Iota, lambda iota: np.arange(iota.size))
+_compute.register(Sizes, lambda sizes: np.reshape(sizes.values, sizes.shape))
 _compute.register(Reshape, lambda reshape, x: x.reshape(reshape.shape))
 _compute.register(Transpose, lambda transpose, x: x.transpose(transpose.axes))
 _compute.register(Broadcast, lambda broadcast, x: np.broadcast_to(x, broadcast.shape))

@@ -1,12 +1,12 @@
 """Axes, shapes and counts as users write them, checked and made plain."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from treadle._errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 from treadle._graph.node import Shape
+from treadle._graph.sizes import as_size
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.primitives import flattened
 from treadle._tensor.tensor import Tensor
@@ -19,7 +19,7 @@ Sizes = int | Sequence[int]
 
 def integer(name: str, what: str, value: Any) -> int:
     try:
-        return operator.index(value)
+        return as_size(value)
     except TypeError:
         raise ArgumentTypeError(f"{name}: {what} must be an integer, not {value!r}") from None
 
@@ -33,14 +33,14 @@ def is_several(values: Any) -> bool:
 def integers(name: str, what: str, values: Any) -> tuple[int, ...]:
     """One integer, or several."""
     try:
-        return tuple(map(operator.index, values if is_several(values) else [values]))
+        return tuple(map(as_size, values if is_several(values) else [values]))
     except TypeError:
         raise ArgumentTypeError(f"{name}: {what} must be one or more integers, not {values!r}") from None
 
 
 def as_shape(name: str, sizes: Any) -> Shape:
     shape = integers(name, "the shape", sizes)
-    if min(shape, default=0) < 0:
+    if any(size < 0 for size in shape):
         raise ShapeError(f"{name}: shape {shape} has a negative size")
     if math.prod(filter(None, shape)) >= 2**63:
         raise ShapeError(f"{name}: shape {shape} is too large; a tensor has fewer than 2**63 elements")
@@ -54,13 +54,13 @@ def axis_numbers(name: str, axes: Any) -> tuple[int, ...]:
         raise ArgumentTypeError(
             f"{name}: axis must be an integer, not {axes!r}; pass a flag by its name, as in keepdims=True"
         )
-    return integers(name, "axis", listed if is_several(axes) else axes)
+    return tuple(map(int, integers(name, "axis", listed if is_several(axes) else axes)))
 
 
 def as_axis(name: str, axis: Any, ndim: int) -> int:
     if isinstance(axis, bool):
         axis_numbers(name, axis)
-    number = axis if type(axis) is int else integer(name, "axis", axis)
+    number = axis if type(axis) is int else int(integer(name, "axis", axis))
     if not -ndim <= number < ndim:
         advice = f"use {-ndim} to {ndim - 1}" if ndim else "a scalar has none"
         raise AxisError(f"{name}: axis {number} is out of range for {ndim} axes; {advice}")

@@ -12,6 +12,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Where
 from treadle._graph.shapes import broadcast_shapes, with_axis
+from treadle._graph.sizes import greatest
 from treadle._tensor import conversion
 from treadle._tensor.conversion import alias, cast, literal
 from treadle._tensor.devices import Loose, choose_device
@@ -113,7 +114,7 @@ def _number(value: Any) -> float:
 
 
 def _wrapped(value: int) -> int:
-    return (value + 2**63) % 2**64 - 2**63
+    return value if -(2**63) <= value < 2**63 else (value + 2**63) % 2**64 - 2**63
 
 
 def arange(
@@ -127,12 +128,12 @@ def arange(
 ) -> Tensor:
     """`start`, `start + step`, ... short of `stop`. Integers are exact; floats are computed in float64."""
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
-    if step == 0 or not math.isfinite((stop - start) / step):
-        raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {stop}")
     exact = all(isinstance(value, int) for value in (start, stop, step))
+    if step == 0 or not (exact or math.isfinite((stop - start) / step)):
+        raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {stop}")
     dtype = dtypes.int64 if exact and dtype is None else _or_float32(dtype)
     steps = -((start - stop) // step) if exact else math.ceil((stop - start) / step)
-    [count] = as_shape("arange", max(steps, 0))
+    [count] = as_shape("arange", greatest(steps, 0))
     last = start + (count - 1) * step
     lowest, highest = dtypes.limits(dtype)
     if count and not (lowest - 1 < start < highest + 1 and lowest - 1 < last < highest + 1):

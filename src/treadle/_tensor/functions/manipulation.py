@@ -145,4 +145,7 @@ def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
     """The tensors, broadcast to one shape."""
     tensors = [beside(x, *arrays) for x in arrays]
     shape = shapes.broadcast_shapes("broadcast_arrays", [x.shape for x in tensors])
-    return [views.view(x) if x.shape == shape else broadcast_to(x, shape) for x in tensors]
+    return [
+        views.view(x) if x.ndim == len(shape) and x.shape == shape else broadcast_to(x, shape)
+        for x in tensors
+    ]

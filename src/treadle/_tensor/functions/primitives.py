@@ -7,13 +7,14 @@ from treadle._graph.indexing import CheckIndex, Gather
 from treadle._graph.movement import Broadcast, Iota, Region, Reshape, Slice, Transpose, along, whole
 from treadle._graph.node import Shape
 from treadle._graph.shapes import with_axis
+from treadle._graph.sizes import counted, same, sliced
 from treadle._tensor.conversion import alias, cast, literal
 from treadle._tensor.dispatch import apply
 from treadle._tensor.tensor import Tensor
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return alias(x) if x.shape == shape else apply(Reshape(shape), x)
+    return alias(x) if same(x.shape, shape) else apply(Reshape(shape), x)
 
 
 def flattened(x: Tensor) -> Tensor:
@@ -31,16 +32,16 @@ def moved(x: Tensor, sources: Sequence[int], destination: int) -> Tensor:
 
 
 def stretched(x: Tensor, shape: Shape) -> Tensor:
-    return alias(x) if x.shape == shape else apply(Broadcast(shape), x)
+    return alias(x) if same(x.shape, shape) else apply(Broadcast(shape), x)
 
 
 def cropped(x: Tensor, region: Region) -> Tensor:
-    return alias(x) if region == whole(x.shape) else apply(Slice(region), x)
+    return alias(x) if same(region, whole(x.shape)) else apply(Slice(region), x)
 
 
 def narrowed(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
     """`x[start:stop:step]` along one axis."""
-    return cropped(x, along(x.shape, axis, range(x.shape[axis])[start:stop:step]))
+    return cropped(x, along(x.shape, axis, sliced(counted(0, x.shape[axis]), slice(start, stop, step))))
 
 
 def flipped(x: Tensor, axis: int) -> Tensor:

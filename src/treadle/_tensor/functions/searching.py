@@ -17,6 +17,7 @@ from treadle._tensor.functions.indexing import take, unravel_index
 from treadle._tensor.functions.logic import isnan
 from treadle._tensor.functions.primitives import checked, filled, flattened, gathered, iota, reshaped
 from treadle._tensor.tensor import Tensor
+from treadle._tensor.tracing import read_sizes
 
 __all__ = ["argmax", "argmin", "nan_to_num", "nonzero", "searchsorted", "where"]
 
@@ -72,7 +73,7 @@ def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) ->
 def true_positions(mask: Tensor) -> Tensor:
     """The flat positions at which a mask is true. This reads how many there are."""
     mask = flattened(mask)
-    count = int(mask.sum())
+    [count] = read_sizes(mask.sum())
     # Each true element writes its position into the slot of its rank, and the rest share slot 0.
     slots = checked(where(mask, apply(Scan("add", 0), cast(mask, dtypes.int64)), 0), count + 1)
     return apply(Scatter("set"), filled((count + 1,), 0, dtypes.int64), iota(mask.size), slots)[1:]

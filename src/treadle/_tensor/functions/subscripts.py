@@ -1,7 +1,6 @@
 """`x[key]` and `x[key] = values`, by NumPy's rules."""
 
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from treadle._graph.indexing import Scatter
 from treadle._graph.movement import Region, Reshape, Slice, Transpose, whole
 from treadle._graph.node import Shape
 from treadle._graph.shapes import broadcast_shapes, inverse, with_axis, with_rank
+from treadle._graph.sizes import Size, as_size, counted, length, sliced
 from treadle._tensor import routes, views
 from treadle._tensor.conversion import asarray
 from treadle._tensor.dispatch import apply
@@ -64,7 +64,7 @@ def _entry(item: Any) -> Any:
             raise BoundsError(f"indexing: an array of {dtype} is not an index; {_ALLOWED}")
         return asarray(item) if dtype == dtypes.bool_ else item
     try:
-        return operator.index(item)
+        return as_size(item)
     except TypeError:
         raise BoundsError(f"indexing: {item!r} is not an index; {_ALLOWED}") from None
 
@@ -75,7 +75,7 @@ def _is_mask(entry: Any) -> bool:
 
 def _span(entry: slice, size: int) -> range:
     try:
-        return range(size)[entry]
+        return sliced(counted(0, size), entry)
     except TypeError:
         raise BoundsError(f"indexing: the bounds and step of {entry} must be integers or None") from None
     except ValueError:
@@ -102,12 +102,12 @@ def _select(shape: Shape, key: Any) -> _Selection:
             region += whole(shape[axis : axis + len(shape) - used])
         elif type(entry) is slice:
             region.append(_span(entry, shape[axis]))
-            view.append(len(region[-1]))
-        elif type(entry) is int:
+            view.append(length(region[-1]))
+        elif type(entry) is int or type(entry) is Size:
             if not -shape[axis] <= entry < shape[axis]:
                 raise out_of_bounds(entry, shape[axis])
             advanced[place] = len(view)
-            region.append(range(entry % shape[axis], entry % shape[axis] + 1))
+            region.append(counted(entry + shape[axis] if entry < 0 else entry, 1))
         else:
             covered = shape[axis : axis + (entry.ndim if _is_mask(entry) else 1)]
             # As in NumPy, an axis of size 0 in a mask matches any.
@@ -151,7 +151,7 @@ def write(x: Tensor, key: Any, values: Any) -> None:
         values = _placed(routes.read(x, selection.route), selection, values)
     elif views.holds(x._local(), selection.route, values._local()):
         return views.check_writable(x._local())
-    values = reshaped(_fitted(values, selection.view), tuple(map(len, selection.region)))
+    values = reshaped(_fitted(values, selection.view), tuple(map(length, selection.region)))
     return x._rebind(values, (Slice(selection.region),))
 
 

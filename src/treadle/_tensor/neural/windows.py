@@ -10,6 +10,7 @@ from treadle._errors import ShapeError
 from treadle._graph import windows
 from treadle._graph.composite import Composite
 from treadle._graph.node import Node, Shape
+from treadle._graph.sizes import greatest
 from treadle._graph.windows import Window
 from treadle._storage import Array
 from treadle._tensor.dispatch import apply
@@ -37,7 +38,7 @@ def extend(window: Window, widths: Sequence[int]) -> Window:
 def shortfall(window: Window, spatial: Shape) -> list[int]:
     """The padding that the window lacks to take `ceil(padded size / stride)` places."""
     axes = zip(window.padded(spatial), window.span, window.stride, strict=True)
-    return [max(span - 1 - (size - 1) % step, 0) for size, span, step in axes]
+    return [greatest(span - 1 - (size - 1) % step, 0) for size, span, step in axes]
 
 
 def overhang(window: Window, spatial: Shape) -> list[int]:

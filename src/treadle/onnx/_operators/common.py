@@ -10,6 +10,7 @@ from treadle._errors import ArgumentError, AxisError, DTypeError, ShapeError, Un
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._tensor.conversion import cast as cast
+from treadle._tensor.tracing import read_sizes
 
 Integers = Tensor | Sequence[int]
 """A list that is an attribute in early opsets and an input in later ones."""
@@ -33,7 +34,7 @@ def integers(values: Integers | None, name: str) -> list[int]:
         return list(values or ())
     if values.dtype not in dtypes.INTEGERS and values.size:
         raise DTypeError(f"{name} must hold integers, not {values.dtype}")
-    return list(values.numpy().ravel().tolist())
+    return list(read_sizes(values))
 
 
 def scalar(x: Tensor, name: str) -> Tensor:
@@ -63,7 +64,7 @@ def known(x: Tensor) -> Any:
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise AxisError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
+    return int(axis) % rank
 
 
 def axes_of(axes: Integers | None, rank: int) -> list[int]:

@@ -25,12 +25,13 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1
     start, limit, delta = (
         cast(scalar(x, name), wide) for x, name in ((start, "start"), (limit, "limit"), (delta, "delta"))
     )
+    if not dtypes.is_float(dtype):
+        first, last, step = (integer(x, "a bound") for x in (start, limit, delta))
+        if step:
+            return tr.arange(first, last, step, dtype=dtype)
     if delta.item() == 0:
         raise ArgumentError("delta may not be 0")
-    if dtypes.is_float(dtype):
-        count = tr.ceil(cast(limit - start, tr.float64) / delta).item()
-    else:
-        count = -((start - limit) // delta).item()
+    count = tr.ceil(cast(limit - start, tr.float64) / delta).item()
     if not count < math.inf:
         raise ArgumentError("the range has no end; start, limit and delta must be finite")
     return cast(start + cast(tr.arange(int(max(count, 0))), wide) * delta, dtype)

@@ -15,6 +15,7 @@ from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural.arithmetic import divide
 from treadle._tensor.neural.common import rounded_once
+from treadle._tensor.shape_arithmetic import values_of
 from treadle.onnx._operators.common import check_choice, dtype_of, known, scalar
 from treadle.onnx._operators.registry import operator
 
@@ -75,7 +76,9 @@ def _divisor(x: Tensor) -> Tensor:
     """Integers have no quotient by zero. Only a divisor that comes from data is checked as the plan runs."""
     if dtypes.is_float(x.dtype):
         return x
-    if x._local()._node.traced:
+    if (values := values_of(node := x._local()._node)) is not None and all(values):
+        return x
+    if node.traced:
         return tr.host_call(_nonzero, x, shape=x.shape, dtype=x.dtype)
     _nonzero(x.numpy())
     return x

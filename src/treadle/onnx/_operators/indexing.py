@@ -62,7 +62,9 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 def _element_places(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
     """`indices` along `axis`, and each index's own place along the others."""
     axis = axis_of(axis, x.ndim)
-    if indices.ndim != x.ndim or any(map(int.__gt__, with_axis(indices.shape, axis, 0), x.shape)):
+    if indices.ndim != x.ndim or any(
+        a > b for a, b in zip(with_axis(indices.shape, axis, 0), x.shape, strict=True)
+    ):
         raise ShapeError(f"indices {indices.shape} must fit within data {x.shape} on every axis but {axis}")
     return indices_along(indices.shape, checked(indices, x.shape[axis]), axis)
 

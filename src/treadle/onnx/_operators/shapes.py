@@ -6,14 +6,17 @@ import treadle as tr
 from treadle import Tensor
 from treadle._errors import AxisError, ShapeError
 from treadle._graph.shapes import broadcast_shapes
+from treadle._tensor.devices import choose_device
 from treadle._tensor.neural import blocks
+from treadle._tensor.shape_arithmetic import of_sizes
 from treadle.onnx._operators.common import Integers, axes_of, check_choice, check_rank, integer, integers
 from treadle.onnx._operators.registry import operator
 
 
 @operator("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return tr.asarray(x.shape[start:end], dtype=tr.int64)
+    sizes = x.shape[start:end]
+    return Tensor(of_sizes(sizes, (len(sizes),)), choose_device(None))
 
 
 @operator("Size")

@@ -5,6 +5,7 @@ import itertools
 import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, ShapeError
+from treadle._graph.sizes import greatest
 from treadle.onnx._operators.common import (
     Integers,
     axes_of,
@@ -34,7 +35,9 @@ def slice_of(
     region, shape = [slice(None)] * x.ndim, x.shape
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         # Going backward from before the beginning takes the first element, where Python would take none.
-        region[axis] = slice(max(start, -shape[axis]), None if end in _TO_THE_END else end, step)
+        region[axis] = slice(
+            greatest(start, -shape[axis]) if step < 0 else start, None if end in _TO_THE_END else end, step
+        )
     return x[tuple(region)]
 
 

@@ -7,10 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from treadle._backends.codegen.builder import Builder, Variable
-from treadle._backends.codegen.frame import Locate, round_up
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.space import divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.cpu.launch import Chunk, Launch, code
@@ -18,8 +16,11 @@ from treadle._compiler.chaining import Chain
 from treadle._compiler.steps import Step
 from treadle._compiler.views import Storage
 from treadle._graph.dtypes import int64, uint8
+from treadle._graph.sizes import late, round_up
 
 Prepare = Callable[[Step, Locate, Target], Launch]
+
+_most = late(max)
 
 
 class Sizes(NamedTuple):
@@ -34,28 +35,30 @@ def prepare(step: Step, locate: Locate, target: Target, prepare_part: Prepare) -
     assert isinstance(chain, Chain)
     slots: dict[Storage | None, int] = {x: slot for slot, x in enumerate([*chain.origins, chain.link])}
     parts = [prepare_part(part, lambda x: (slots[x.storage], 0), target) for part in chain.steps]
-    tables = [np.array(part.arguments, int64) for part in parts]
     link_start = round_up(8 * len(slots), 64)
     sizes = Sizes(
         len(chain.blocks), len(chain.origins), link_start, link_start + round_up(chain.link.nbytes, 64)
     )
-    arguments = list(sizes)
-    for part, table in zip(parts, tables, strict=True):
-        arguments += [part.code, table.ctypes.data, part.items]
+    arguments: list[Any] = list(sizes)
+    for part in parts:
+        arguments += [part.code, part.items, len(part.arguments), *part.arguments]
     arguments += chain.blocks[::-1]
     for storage, origin in chain.origins.items():
         arguments += [*locate(origin), *(stride * storage.dtype.itemsize for stride in origin.strides[::-1])]
     items = math.prod(chain.blocks)
-    scratch = sizes.scratch_start + max(part.scratch_bytes for part in parts)
-    tables += [table for part in parts for table in part.tables]
+    scratch = sizes.scratch_start + _most(tuple(part.scratch_bytes for part in parts))
     cycles = items * sum(part.cycles for part in parts)
-    return Launch(code(emit, target, len(parts)), arguments, items, cycles, scratch, tables)
+    return Launch(code(emit, target, len(parts)), arguments, items, cycles, scratch)
 
 
 def emit(builder: Builder, length: int) -> None:
     frame = Chunk(builder)
     sizes = frame.words(Sizes)
-    calls = [(frame.pointer(uint8), frame.pointer(int64), frame.word()) for _ in range(length)]
+    calls = []
+    for _ in range(length):
+        kernel, items, count = frame.pointer(uint8), frame.word(), frame.word()
+        calls.append((kernel, frame.cursor, items))
+        frame.cursor += count
     blocks, bases = frame.cursor, frame.scratch.view(int64)
     bases.set_pointer(sizes.origins, frame.scratch + sizes.link_start)
     for item in frame.items():

@@ -1,13 +1,12 @@
 """Matrix products and direct convolution, with an epilogue. An item is a block of rows times one panel."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
 from treadle import _settings
 from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.formula import Formula, Point, formula_of
-from treadle._backends.codegen.frame import Locate, ceiling, round_up
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.space import Offsets, Operand, Space, arrange, divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
@@ -17,6 +16,7 @@ from treadle._compiler.operations import Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
 from treadle._graph.dtypes import DType, int64, uint8
+from treadle._graph.sizes import ceiling, late, round_up
 
 DEPTH_BLOCK = 512
 """A block of a panel, at most 512 x 256 bytes, fits the second level beside the next one."""
@@ -28,8 +28,6 @@ SHORT_BLOCK = 10
 """In tiles. So few are one strip, which spares them a sliver of a last one."""
 STRIP_DEPTH = 256
 """Shallower products have taller strips, over which to spread the cost of starting one."""
-
-_depths = functools.lru_cache(16)(multiply.offsets)  # a model's layers have a few kinds of row between them
 
 
 class Sizes(NamedTuple):
@@ -65,20 +63,12 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     grid = arrange(views + starts, locate, batch_axes + row_axes, [lead])
 
     rows = math.prod(step.shape[axis] for axis in row_axes)
-    batches, height = grid.rows // rows, multiply.height(target, dtype, width)
-    most = min(max(ROW_BLOCK_BYTES // (depth * dtype.itemsize), MOST_ROWS // 2), MOST_ROWS)
-    # Threads that split the rows each read all of `b`, so they do that only to even out their shares.
-    items, threads = batches * panels * ceiling(rows, most), _settings.current().threads
-    if items % threads and items < ITEMS_EACH * threads:
-        most = min(most, max(rows * batches * panels // (ITEMS_EACH * threads), 4 * height))
-    row_block, depth_block = balanced(rows, most, height), balanced(depth, DEPTH_BLOCK)
-    whole = depth_block < depth or row_block <= SHORT_BLOCK * height
-    strip = row_block if whole else min(max(STRIP_DEPTH // depth, 2), 8) * height
+    batches = math.prod(step.shape[axis] for axis in batch_axes)
+    work = rows, batches, panels, depth, width, b.strides[-2]
+    row_block, strip, depth_block, pace, warms = _blocking(target, dtype, _settings.current().threads, *work)
     bare = len(formula.instructions) == len(formula.stores) == 1 and views[0].strides[-1] == 1
     even = runs(views[:1], row_axes)
     target_stride = views[0].strides[even[0][-1]] if bare and len(even) == 1 else 0
-    large_b = panels * depth * width * dtype.itemsize > CACHED_BYTES
-    streams = large_b and rows > height and b.strides[-2] == width
     sizes = Sizes(
         rows=rows,
         row_block=row_block,
@@ -91,18 +81,45 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         depth=depth,
         depth_block=depth_block,
         b_stride=b.strides[-2],
-        pace=multiply.pace(target, dtype, width, row_block) if streams else 0,
-        warms=step.size * dtype.itemsize >= 2 * CACHED_BYTES,
+        pace=pace,
+        warms=warms,
         target_stride=target_stride,
     )
 
-    depths = _depths(a.shape[lead:], a.strides[lead:])
+    depths = multiply.offsets(a.shape[lead:], a.strides[lead:])
     routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing)
-    arguments = [*sizes, depths.ctypes.data, *routines, *grid.arguments]
+    arguments = [*sizes, depths, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
-    cycles = grid.rows * panels * width / (target.vector_bytes // 4) * (depth + formula.cycles)
+    cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth + formula.cycles)
     kernel = code(emit, target, dtype, formula, grid.operands)
-    return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch, [depths])
+    return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch)
+
+
+@late
+def _blocking(
+    target: Target,
+    dtype: DType,
+    threads: int,
+    rows: int,
+    batches: int,
+    panels: int,
+    depth: int,
+    width: int,
+    b_stride: int,
+) -> tuple[int, int, int, int, bool]:
+    """The `row_block`, `strip`, `depth_block`, `pace` and `warms` of Sizes."""
+    height, row_bytes = multiply.height(target, dtype, width), panels * width * dtype.itemsize
+    most = min(max(ROW_BLOCK_BYTES // (depth * dtype.itemsize), MOST_ROWS // 2), MOST_ROWS)
+    # Threads that split the rows each read all of `b`, so they do that only to even out their shares.
+    items = batches * panels * ceiling(rows, most)
+    if items % threads and items < ITEMS_EACH * threads:
+        most = min(most, max(rows * batches * panels // (ITEMS_EACH * threads), 4 * height))
+    row_block, depth_block = balanced(rows, most, height), balanced(depth, DEPTH_BLOCK)
+    whole = depth_block < depth or row_block <= SHORT_BLOCK * height
+    strip = row_block if whole else min(max(STRIP_DEPTH // depth, 2), 8) * height
+    streams = depth * row_bytes > CACHED_BYTES and rows > height and b_stride == width
+    pace = multiply.pace(target, dtype, width, row_block) if streams else 0
+    return row_block, strip, depth_block, pace, batches * rows * row_bytes >= 2 * CACHED_BYTES
 
 
 def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...]) -> None:

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle._backends.codegen.builder import Builder, Variable
-from treadle._backends.codegen.frame import ceiling
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, multiply_add, select
-from treadle._backends.cpu.launch import code
+from treadle._backends.cpu.launch import Table, code
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import DType, int64, uint8
+from treadle._graph.sizes import ceiling, late
 
 LINE = 64
 
@@ -46,8 +46,13 @@ def routines(
     target: Target, dtype: DType, width: int, columns: int, absorbing: Absorbing | None = None
 ) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
-    every = _routines(target, dtype, absorbing)
-    return [next(x for most, x in every.items() if n <= most) for n in (width, (columns - 1) % width + 1)]
+    every = tuple(_routines(target, dtype, absorbing).items())
+    return [_narrowest(every, n) for n in (width, (columns - 1) % width + 1)]
+
+
+@late
+def _narrowest(routines: tuple[tuple[int, int], ...], columns: int) -> int:
+    return next(address for most, address in routines if columns <= most)
 
 
 @functools.cache
@@ -66,6 +71,7 @@ def _routines(target: Target, dtype: DType, absorbing: Absorbing | None) -> dict
     }
 
 
+@late
 def height(target: Target, dtype: DType, columns: int) -> int:
     return target.tile_rows[ceiling(columns * dtype.itemsize, target.vector_bytes) - 1]
 
@@ -75,14 +81,19 @@ def _prefetches(row_bytes: int) -> int:
     return ceiling(row_bytes, 2 * LINE)
 
 
+@late
 def pace(target: Target, dtype: DType, width: int, rows: int) -> int:
     """So that `rows` between them prefetch as much as they use. Skipping lines is worse than nothing."""
     row_bytes = width * dtype.itemsize
     return min(ceiling(row_bytes, _prefetches(row_bytes) * ceiling(rows, height(target, dtype, width))), LINE)
 
 
-def offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any, Any]:
+def offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> Table:
     """The table for the points of a strided view, in row-major order."""
+    return Table(_offsets, (shape, strides))
+
+
+def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any, Any]:
     table = np.zeros(1, int64)
     for size, stride in zip(shape, strides, strict=True):
         table = (table[:, None] + np.arange(size) * stride).ravel()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder
 from treadle._backends.codegen.formula import Formula, Instruction, Point, formula_of
-from treadle._backends.codegen.frame import Locate, ceiling, round_up
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.passes import Passes, combine
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import Operand, arrange, arrange_like_first, divide
@@ -17,6 +17,7 @@ from treadle._backends.codegen.values import Value, minimum
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
 from treadle._compiler.steps import Step
 from treadle._compiler.views import memory_order
+from treadle._graph.sizes import ceiling, round_up
 
 STRIP = 256
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder
 from treadle._backends.codegen.conversions import decode, encode, in_memory
-from treadle._backends.codegen.frame import Locate, ceiling
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.running import Running
 from treadle._backends.codegen.space import divide
 from treadle._backends.codegen.targets import Target
@@ -18,6 +18,7 @@ from treadle._backends.cpu.launch import Chunk, Launch, code
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import DType
 from treadle._graph.reduction import Scan
+from treadle._graph.sizes import ceiling, late
 
 BLOCK = 1 << 16
 DEEP = 4096
@@ -35,9 +36,8 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     assert isinstance(step.operation, Scan)
     axis, (destination, result) = step.operation.axis, step.stores[0]
     depth, columns = step.shape[axis], math.prod(step.shape[axis + 1 :])
-    lanes = target.vector_bytes // 4 if columns > 1 else 1
-    serial = depth >= DEEP and depth * columns > 64 * BLOCK
-    block = max(BLOCK // columns, 16) if serial else depth
+    lanes = target.vector_bytes // 4 if columns != 1 else 1
+    serial, block = _blocking(depth, columns)
     sizes = Sizes(depth, columns, ceiling(columns, lanes), block, ceiling(depth, block))
     items = math.prod(step.shape[:axis]) * sizes.blocks * sizes.strips
     arguments = [*sizes, *locate(destination), *locate(step.operands[0])]
@@ -45,6 +45,12 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     return Launch(
         kernel, arguments, items, 4 * items * block, serial * sizes.strips * lanes * 8, serial=serial
     )
+
+
+@late
+def _blocking(depth: int, columns: int) -> tuple[bool, int]:
+    serial = depth >= DEEP and depth * columns > 64 * BLOCK
+    return serial, max(BLOCK // columns, 16) if serial else depth
 
 
 def emit(builder: Builder, kind: str, dtype: DType, lanes: int) -> None:

@@ -7,7 +7,7 @@ rounding, the channel is computed again directly.
 from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder, Variable
-from treadle._backends.codegen.frame import Locate, round_up
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import within
 from treadle._backends.codegen.targets import Target
@@ -18,6 +18,7 @@ from treadle._backends.cpu.launch import Chunk, Launch, code
 from treadle._compiler.operations import TransformTaps
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import float32
+from treadle._graph.sizes import round_up
 
 TAP_OCTAVES = {2: 10, 4: 14}
 """How far a tap may lie below the sums, by the size of a tile. F(4, 3) scales its sums down 16 times more."""
@@ -57,7 +58,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     for view in sums, x, cotangent, step.stores[0].view:
         arguments += locate(view)
     scratch = 4 * (round_up(9 * sizes.outputs, 16) + 3 * (sizes.width + 2))
-    return Launch(code(emit, target, size), arguments, step.shape[0], sums.footprint / 2, scratch)
+    return Launch(code(emit, target, size), arguments, step.shape[0], sums.footprint // 2, scratch)
 
 
 class _Kernel:

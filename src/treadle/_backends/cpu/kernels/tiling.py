@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder
-from treadle._backends.codegen.frame import Locate, ceiling, round_up
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import divide, within
 from treadle._backends.codegen.targets import Target
@@ -15,6 +15,7 @@ from treadle._compiler.operations import TransformTiles
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._graph.dtypes import float32, int64
+from treadle._graph.sizes import ceiling, round_up
 from treadle._graph.windows import Window
 
 Transform = Callable[[list[Value]], list[Value]]
@@ -170,7 +171,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     )
     arguments = [*geometry(x, window, size), *locate(x), *locate(result), result.strides[0]]
     kernel = code(emit, target, size, size + window.size[0] - 1)
-    return Launch(kernel, arguments, step.shape[1], step.size / 2, 4 * round_up(step.shape[2], 16))
+    return Launch(kernel, arguments, step.shape[1], step.size // 2, 4 * round_up(step.shape[2], 16))
 
 
 def emit(builder: Builder, size: int, side: int) -> None:

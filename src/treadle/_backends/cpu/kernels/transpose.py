@@ -6,14 +6,14 @@ from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import Operand, Space, arrange
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum
-from treadle._backends.cpu.kernels.blocks import Blocks
+from treadle._backends.cpu.kernels.blocks import Blocks, cut
 from treadle._backends.cpu.launch import Chunk, Launch, code
 from treadle._compiler.steps import Step
 from treadle._compiler.views import memory_order, runs
 from treadle._graph.dtypes import float32
 
 BLOCK = 64
-SMALLEST = 3
+TOO_SHORT = (1, 2)
 
 
 def prepare(step: Step, locate: Locate, target: Target) -> Launch | None:
@@ -26,10 +26,10 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch | None:
     if rows is None or views[0].strides[columns[-1]] != 1 or views[1].strides[columns[-1]] in (0, 1):
         return None
     grid = arrange(views, locate, [axis for run in outer if run is not rows for axis in run] + rows, columns)
-    if min(grid.columns, grid.arguments[0]) < SMALLEST:
+    if grid.columns in TOO_SHORT or grid.arguments[0] in TOO_SHORT:
         return None
-    blocks = Blocks.cut(grid.rows, grid.columns, BLOCK, BLOCK, banded=True)
-    return Launch(code(emit, target), [*blocks, *grid.arguments], blocks.items, step.size / 2)
+    blocks = cut(grid.rows, grid.columns, BLOCK, BLOCK, True)
+    return Launch(code(emit, target), [*blocks, *grid.arguments], blocks.items, step.size // 2)
 
 
 def emit(builder: Builder) -> None:

@@ -13,16 +13,17 @@ import numpy as np
 from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.conversions import decode, in_memory
 from treadle._backends.codegen.formula import Formula, Point, formula_of
-from treadle._backends.codegen.frame import Locate, ceiling
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.space import Offsets, Operand, Space, divide, within
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, maximum, minimum, select
 from treadle._backends.codegen.windows import IMAGE, LEFT, TOP, Sizes, Taps, arrange_windows, neutral
-from treadle._backends.cpu.launch import Chunk, Launch, code
+from treadle._backends.cpu.launch import Chunk, Launch, Table, code
 from treadle._compiler.operations import Slide
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import DType, int64
 from treadle._graph.node import Shape
+from treadle._graph.sizes import ceiling, greatest, least, sizes_in
 
 MOST_UNROLLED = 25
 RUN_BYTES = 1 << 15
@@ -49,20 +50,20 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     window, dtype, grid = slide.window, x.storage.dtype, arrange_windows(step, views, locate)
     (height, width), (down, across), taps = window.size, window.stride, math.prod(window.size)
     pitch = x.strides[2] * across
-    longest = min(max(RUN_BYTES // (pitch * dtype.itemsize or 1), 1), step.shape[2])
-    filler = np.full((longest - 1) * pitch + grid.columns, neutral(slide.kind, dtype), dtype)
+    longest = least(greatest(RUN_BYTES // (pitch * dtype.itemsize or 1), 1), step.shape[2])
+    filler = Table(np.full, ((longest - 1) * pitch + grid.columns, neutral(slide.kind, dtype), dtype))
     unrolled = None
-    if taps <= MOST_UNROLLED:
+    if not sizes_in(window.size + window.stride) and taps <= MOST_UNROLLED:
         fresh = [i * width + j for i in range(height)[-down:] for j in range(width)[-across:]]
         unrolled = Unrolled(window.size, tuple(fresh))
     kernel = code(emit, target, slide.kind, dtype, unrolled, formula, grid.operands)
     cycles = grid.rows * ceiling(grid.columns, formula.lanes(target)) * (2 * taps + formula.cycles)
     arguments = [
         *Runs(longest, x.strides[1] * down, views[0].strides[1]),
-        filler.ctypes.data,
+        filler,
         *grid.arguments,
     ]
-    return Launch(kernel, arguments, grid.rows, cycles, taps * 8, [filler])
+    return Launch(kernel, arguments, grid.rows, cycles, taps * 8)
 
 
 def emit(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from treadle import _settings
 from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.formula import Formula, Point, formula_of
-from treadle._backends.codegen.frame import Locate, ceiling, round_up
+from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import Operand, arrange, divide
 from treadle._backends.codegen.targets import Target
@@ -22,6 +22,7 @@ from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
 from treadle._compiler.operations import Winograd
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import float32, int32, int64, uint8
+from treadle._graph.sizes import ceiling, late, round_up
 
 BLOCK_BYTES = 1 << 19
 """For a block's transformed inputs and sums: half the second level, the rest being for weights."""
@@ -57,19 +58,16 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     batch, columns, channels = step.shape[0], step.shape[3], x.shape[3]
     (panels, _, width), points = weights.shape, (size + 2) ** 2
     count, tile_stride = batch * geometry.tiles_down * geometry.tiles_across, round_up(channels, 16)
+    most = BLOCK_BYTES // (points * (tile_stride + width) * 4)
     height, threads = multiply.height(target, float32, width), _settings.current().threads
-    blocks = ceiling(count, max(BLOCK_BYTES // (points * (tile_stride + width) * 4), FEWEST_TILES))
-    if blocks > 1:
-        blocks = round_up(blocks, threads)
-    block = balanced(count, ceiling(count, blocks), height if blocks > 4 * threads else 1)
-    blocks = ceiling(count, block)
+    block, blocks, groups = _blocking(count, most, height, panels, threads)
     sizes = Sizes(
         height=step.shape[1],
         width=step.shape[2],
         columns=columns,
         tiles=count,
         block=block,
-        groups=min(panels, ceiling(threads, blocks)),
+        groups=groups,
         panels=panels,
         panel_width=width,
         tile_stride=tile_stride,
@@ -84,13 +82,24 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     tables.append(multiply.offsets((size, size), ((size + 2) * tile_stride, tile_stride)))
     grid = arrange(views, locate, [0, 1, 2], [3], merge=False)
     arguments = [*geometry, *locate(x), *sizes, *locate(weights), *locate(plain)]
-    arguments += [table.ctypes.data for table in tables]
+    arguments += tables
     arguments += [*multiply.routines(target, float32, width, columns), *grid.arguments]
     planes = sizes.input_plane + sizes.sums_plane + tile_stride
     scratch = 4 * (tile_stride + points * planes + size * size * width + block)
-    cycles = count * points * channels * panels * width / (target.vector_bytes // 4)
+    cycles = count * points * channels * panels * width // (target.vector_bytes // 4)
     kernel = code(emit, target, size, formula, grid.operands)
-    return Launch(kernel, arguments, blocks * sizes.groups, cycles, scratch, tables)
+    return Launch(kernel, arguments, blocks * sizes.groups, cycles, scratch)
+
+
+@late
+def _blocking(tiles: int, most: int, height: int, panels: int, threads: int) -> tuple[int, int, int]:
+    """The tiles in a block, the blocks, and the groups of panels."""
+    blocks = ceiling(tiles, max(most, FEWEST_TILES))
+    if blocks > 1:
+        blocks = round_up(blocks, threads)
+    block = balanced(tiles, ceiling(tiles, blocks), height if blocks > 4 * threads else 1)
+    blocks = ceiling(tiles, block)
+    return block, blocks, min(panels, ceiling(threads, blocks))
 
 
 class _Kernel:

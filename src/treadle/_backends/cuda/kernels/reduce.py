@@ -13,6 +13,7 @@ from treadle._backends.cuda.launch import WARP, Launch, Thread, code
 from treadle._compiler.steps import Step
 from treadle._compiler.views import memory_order
 from treadle._graph.dtypes import uint32, uint64, unsigned
+from treadle._graph.sizes import late
 
 
 def prepare(step: Step, locate: Locate) -> Launch:
@@ -20,13 +21,18 @@ def prepare(step: Step, locate: Locate) -> Launch:
     last, depth = len(step.shape) - 1, step.shape[-1]
     kept = [axis for axis in memory_order(views[0]) if axis != last]
     if step.kind == "row":
-        grid, team = arrange(views, locate, kept, [last]), WARP if depth > WARP // 2 else 1
+        grid, team = arrange(views, locate, kept, [last]), int(_team(depth))  # which orders the sum
         return Launch(
             code(emit_rows, formula, grid.operands, team), grid.rows * team, [depth, *grid.arguments]
         )
     grid = arrange_like_first(views, locate, kept, last)
     arguments = [depth, grid.columns, *grid.arguments]
     return Launch(code(emit_columns, formula, grid.operands), grid.rows * grid.columns, arguments)
+
+
+@late
+def _team(depth: int) -> int:
+    return WARP if depth > WARP // 2 else 1
 
 
 def emit_rows(builder: Builder, formula: Formula, operands: tuple[Operand, ...], team: int) -> None:

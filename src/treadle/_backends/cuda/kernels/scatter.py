@@ -13,6 +13,7 @@ from treadle._backends.cuda.launch import Launch, Thread, code
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import DType, int64
 from treadle._graph.indexing import Scatter
+from treadle._graph.sizes import late
 
 MOST_THREADS = 1 << 16
 """More owners would only add to the reading."""
@@ -30,9 +31,14 @@ def prepare(step: Step, locate: Locate) -> Launch:
     assert isinstance(step.operation, Scatter)
     (offsets, values), (destination, result) = step.operands, step.stores[0]
     rows, columns = values.shape
-    sizes = Sizes(rows, columns, 1 << min(rows // 2, MOST_THREADS // columns // 2).bit_length())
+    sizes = Sizes(rows, columns, _owners(rows, columns))
     arguments = [*sizes, *locate(destination), *locate(offsets), *locate(values)]
     return Launch(code(emit, step.operation.kind, result.dtype), sizes.owners * columns, arguments)
+
+
+@late
+def _owners(rows: int, columns: int) -> int:
+    return 1 << min(rows // 2, MOST_THREADS // columns // 2).bit_length()
 
 
 def emit(builder: Builder, kind: str, dtype: DType) -> None:

@@ -1,0 +1,92 @@
+"""A plan with machine code for each step, and the table of words that this reads at given sizes."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle._backends.codegen.frame import locator
+from treadle._backends.codegen.targets import Target
+from treadle._backends.cpu.executable import Binding, NativePlan
+from treadle._backends.cpu.kernels import prepare
+from treadle._backends.cpu.launch import Launch, Table
+from treadle._backends.cpu.teamwork import ARGUMENTS, GRAIN, KERNEL, LAST, STEP_WORDS
+from treadle._compiler.plan import Plan
+from treadle._compiler.steps import Step
+from treadle._graph.dtypes import int64
+from treadle._graph.sizes import Size, evaluator, round_up, sizes_in, unguarded
+from treadle._storage import Array, address_of
+
+SHORTEST_CHUNK = 4000
+"""In cycles. Handing another thread less than this costs more than it saves."""
+FROM_DISK_BYTES = 1 << 27
+"""A step that moves this much may be waiting for a disk, at a few cycles for each byte."""
+
+
+class CompiledPlan:
+    """Its words are a record for each step, and then their arguments. Those that sizes change are *holes*."""
+
+    @unguarded()
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self._plan, steps = plan, plan.placement.steps
+        self._locate = locator(plan, lambda constant: constant.address)
+        launches = [
+            Launch(0, (), 0, 0) if step.kind == "host" else prepare(step, self._locate, target)
+            for step in steps
+        ]
+        words: list[Any] = [0] * (STEP_WORDS * len(steps))
+        for start, launch in zip(range(0, len(words), STEP_WORDS), launches, strict=True):
+            words[start + KERNEL], words[start + ARGUMENTS] = launch.code, 8 * len(words)
+            words[start + LAST] = launch.items
+            words += launch.arguments
+        self._fixed_tables: dict[Hashable, Array] = {}
+        words = [self._fixed(x) if type(x) is Table else x for x in words]
+        holes = {place: x for place, x in enumerate(words) if type(x) in (Size, Table)}
+        self._words = np.array([0 if place in holes else x for place, x in enumerate(words)], int64)
+        numbers = dict.fromkeys(x for x in holes.values() if type(x) is Size)
+        tables = dict.fromkeys(x for x in holes.values() if type(x) is Table)
+        order = {x: position for position, x in enumerate([*numbers, *tables])}
+        self._holes = np.array(list(holes), int64)
+        self._fillings = np.array([order[x] for x in holes.values()], int64)
+        self._makers = [table.make for table in tables]
+        self._on_host = np.array([step.kind == "host" for step in steps], bool)
+        wanted = (
+            tuple(numbers),
+            tuple(table.recipe for table in tables),
+            tuple(n for pair in zip(steps, launches, strict=True) for n in _costs(*pair)),
+            tuple(dict.fromkeys([0, *(launch.scratch_bytes for launch in launches)])),
+            plan.placement.arena_bytes,
+            tuple(plan.signatures[number] for number in plan.fresh),
+        )
+        self.guards = list(plan.symbols.guards) if plan.symbols else []
+        self._evaluate = evaluator(self.guards, wanted) if plan.symbols else lambda _: wanted
+
+    def _fixed(self, table: Table) -> Table | int:
+        if sizes_in(table.recipe):
+            return table
+        if table not in self._fixed_tables:
+            self._fixed_tables[table] = table.make(*table.recipe)
+        return address_of(self._fixed_tables[table])
+
+    def bind(self, sizes: Sequence[int]) -> NativePlan | None:
+        if (values := self._evaluate(sizes)) is None:
+            return None
+        numbers, recipes, costs, scratch, arena_bytes, signatures = values
+        tables = [make(*recipe) for make, recipe in zip(self._makers, recipes, strict=True)]
+        words = self._words.copy()
+        words[self._holes] = np.array([*numbers, *map(address_of, tables)], int64)[self._fillings]
+        points, cycles, traffic, serial = np.array(costs, float).reshape(-1, 4).T
+        records = words[: STEP_WORDS * len(points)].reshape(-1, STEP_WORDS)
+        records[:, ARGUMENTS] += address_of(words)
+        items = records[:, LAST]
+        items[points == 0] = 0
+        shared = (cycles >= 3 * SHORTEST_CHUNK) & (serial == 0)
+        records[:, GRAIN] = np.where(shared, np.ceil(items * (SHORTEST_CHUNK / np.maximum(cycles, 1))), items)
+        cycles = np.maximum(cycles, 4 * traffic * ((traffic >= FROM_DISK_BYTES) | self._on_host))
+        tables += self._fixed_tables.values()
+        binding = Binding(records, tables, cycles, round_up(max(scratch), 128), arena_bytes, signatures)
+        return NativePlan(self._plan, sizes, self._locate, binding, self._on_host.any())
+
+
+def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int]:
+    return step.size, launch.cycles, step.bytes_read + step.bytes_written, launch.serial

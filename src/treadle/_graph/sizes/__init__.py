@@ -1,0 +1,27 @@
+"""Symbolic sizes. A `Size` stands in for an `int` in any shape, so that one trace or plan serves many."""
+
+from treadle._graph.sizes.symbols import CURRENT, SMALLEST, Guard, Symbols  # isort: skip
+from treadle._graph.sizes.arithmetic import (
+    as_size,
+    ceiling,
+    example,
+    greatest,
+    late,
+    least,
+    mapped,
+    round_up,
+    same,
+    sizes_in,
+    unguarded,
+)
+from treadle._graph.sizes.size import Size
+from treadle._graph.sizes.source import Evaluate, evaluator, show
+from treadle._graph.sizes.spans import Span, between, counted, length, sliced, taken
+
+# fmt: off
+__all__ = [
+    "CURRENT", "SMALLEST", "Evaluate", "Guard", "Size", "Span", "Symbols", "as_size", "between", "ceiling",
+    "counted", "evaluator", "example", "greatest", "late", "least", "length", "mapped", "round_up", "same",
+    "show", "sizes_in", "sliced", "taken", "unguarded",
+]
+# fmt: on

@@ -1,0 +1,113 @@
+"""What Python's own functions would do by pinning a size, or by a guard. All take plain integers too."""
+
+import copy
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from treadle._context_variables import Change
+from treadle._graph.sizes import bounds, expressions
+from treadle._graph.sizes.size import Size
+from treadle._graph.sizes.symbols import CURRENT, UNGUARDED
+
+Parameters = ParamSpec("Parameters")
+T = TypeVar("T")
+
+
+def unguarded() -> Change[bool]:
+    """For choices that are right either way. Sizes are equal only if they always are, and are ordered as
+    at the example. A size that counts as true, or as other than 1, may therefore turn out to be 0 or 1.
+    """
+    return Change(UNGUARDED, True)
+
+
+def same(a: object, b: object) -> bool:
+    """Whether sizes, or tuples or spans of them, are equal whatever the symbols are."""
+    if CURRENT.get() is None:
+        return a == b
+    with unguarded():
+        return a == b
+
+
+def as_size(value: Any) -> int:
+    """`operator.index`."""
+    return value if type(value) is Size and not value.is_spent else operator.index(value)
+
+
+def example(value: int) -> int:
+    return value.example if type(value) is Size else value
+
+
+def greatest(a: int, b: int) -> int:
+    difference = a - b
+    if type(difference) is not Size:
+        return a if difference > 0 else b
+    return b + difference.symbols.size(bounds.positive(difference.expression))
+
+
+def least(a: int, b: int) -> int:
+    return a + b - greatest(a, b)
+
+
+def ceiling(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+def round_up(a: int, b: int) -> int:
+    return ceiling(a, b) * b
+
+
+def mapped(thing: T, function: Callable[[Size], Any]) -> T:
+    """With `function` applied to each size in it, through tuples and frozen dataclasses."""
+    kind: Any = type(thing)
+    if kind is Size:
+        return function(thing)  # type: ignore[arg-type, no-any-return]
+    if isinstance(thing, tuple):
+        items = [x if type(x) is int else mapped(x, function) for x in thing]
+        return thing if all(map(operator.is_, items, thing)) else getattr(kind, "_make", kind)(items)  # type: ignore[no-any-return]
+    if not (names := _fields(kind)):
+        return thing
+    old = tuple([getattr(thing, name) for name in names])
+    if (new := mapped(old, function)) is old:
+        return thing
+    if hasattr(kind, "_make"):
+        return kind._make(new)  # type: ignore[no-any-return]
+    thing = copy.copy(thing)
+    for name, value in zip(names, new, strict=True):
+        object.__setattr__(thing, name, value)
+    return thing
+
+
+@functools.lru_cache(256)
+def _fields(kind: Any) -> list[str]:
+    frozen = dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[union-attr]
+    return [field.name for field in dataclasses.fields(kind)] if frozen else []
+
+
+def sizes_in(thing: object) -> list[Size]:
+    found: list[Size] = []
+    mapped(thing, lambda size: found.append(size) or size)  # type: ignore[func-returns-value]
+    return found
+
+
+def late(function: Callable[Parameters, T]) -> Callable[Parameters, T]:
+    """Put a call on sizes off until their values are known, so that it is free to branch on them.
+
+    The function must be pure, and take hashable arguments by position, with sizes only in plain tuples. It
+    gives an integer or a tuple of them, which are never negative.
+    """
+
+    @functools.wraps(function)
+    def deferring(*arguments: Any, **_: Any) -> Any:
+        symbols = CURRENT.get()
+        if symbols is None or not sizes_in(arguments):
+            return function(*arguments)  # type: ignore[call-arg]
+        call = expressions.atom("call", function, *mapped(arguments, lambda size: size.expression))
+        if not isinstance(result := symbols.value_of(call), tuple):
+            return symbols.size(expressions.of_terms({(call,): 1}))
+        items = [symbols.size(expressions.variable("item", call, n)) for n in range(len(result))]
+        return getattr(type(result), "_make", tuple)(items)
+
+    return deferring

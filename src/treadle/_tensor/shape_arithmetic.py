@@ -1,0 +1,86 @@
+"""Arithmetic on small tensors of sizes, as ONNX models do it, is followed symbolically."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle._backends.reference import compute
+from treadle._graph.dtypes import DType, bool_, int32, int64
+from treadle._graph.elementwise import Cast, Pointwise, cast
+from treadle._graph.indexing import Gather
+from treadle._graph.movement import Concat, Movement
+from treadle._graph.node import Node, Shape, Sizes, constant
+from treadle._graph.reduction import Reduce
+from treadle._graph.sizes import greatest, least, sizes_in
+
+MOST = 64
+_RULES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": lambda a, b: a // b if b else 0,
+    "remainder": lambda a, b: a % b if b else 0,
+    "fmod": lambda a, b: 0 if not b else a % abs(b) if a >= 0 else -(-a % abs(b)),
+    "negative": operator.neg,
+    "abs": abs,
+    "minimum": least,
+    "maximum": greatest,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "where": lambda condition, a, b: a if condition else b,
+    "cast": operator.pos,
+}
+
+
+def of_sizes(values: Sequence[int], shape: Shape, dtype: DType = int64) -> Node:
+    if sizes_in(values := tuple(values)):
+        return cast(Sizes(values, shape)(), dtype)
+    return constant(np.reshape(values, shape), dtype)
+
+
+def values_of(node: Node) -> Sequence[int] | None:
+    """The elements in row-major order, if they are a few integers and no run is needed to know them."""
+    if node.buffer is not None:
+        return node.buffer.array.ravel().tolist() if node.dtype.kind in "iub" and node.size <= MOST else None
+    if node.operation == Cast(int32):
+        values = values_of(node.inputs[0])
+        return values if values and all(-(2**31) <= value < 2**31 for value in values) else None
+    return node.operation.values if isinstance(node.operation, Sizes) else None
+
+
+def folded(node: Node) -> Node:
+    """The node's value as `Sizes`, or as a constant, if its inputs are such. Otherwise the node."""
+    operation = node.operation
+    if node.dtype not in (int64, int32, bool_) or sizes_in(operation) or sizes_in(node.shape):
+        return node
+    operands = [values for x in node.inputs if (values := values_of(x)) is not None]
+    if len(operands) < len(node.inputs) or not 0 < node.size <= MOST:
+        return node
+    # NumPy would pin the sizes, so it moves their places in a pool instead.
+    pool, starts = [*itertools.chain(*operands)], itertools.accumulate(map(len, operands), initial=0)
+    places = [
+        start + np.arange(x.size).reshape(x.shape) for start, x in zip(starts, node.inputs, strict=False)
+    ]
+    if isinstance(operation, Gather) and all(x.buffer for x in node.inputs[1:]):
+        indices = [x.buffer.array for x in node.inputs[1:] if x.buffer]
+        values = [pool[n] for n in compute(operation, [places[0], *indices], int64).flat]
+    elif isinstance(operation, Movement | Concat):
+        values = [pool[n] for n in compute(operation, places, int64).flat]
+    elif isinstance(operation, Pointwise) and (rule := _RULES.get(operation.name)):
+        columns = [np.broadcast_to(x, node.shape).flat for x in places]
+        values = [rule(*[pool[n] for n in row]) for row in zip(*columns, strict=True)]
+    elif isinstance(operation, Reduce) and node.size == 1 and operation.kind in ("add", "multiply"):
+        values = [sum(pool) if operation.kind == "add" else math.prod(pool)]
+    else:
+        return node
+    if any(type(value) is int and not -(2**63) <= value < 2**63 for value in values):
+        return node  # a kernel wraps around
+    return of_sizes(
+        [bool(value) for value in values] if node.dtype == bool_ else values, node.shape, node.dtype
+    )
