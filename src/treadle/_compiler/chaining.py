@@ -50,7 +50,8 @@ def chain(steps: Sequence[Step], outputs: Collection[Storage], threads: int) -> 
             continue
         found = [feeders[x] for x in middle.reads if x in feeders and feeders[x].kind == "gemm"]
         if len(found) == 1 and found[0] not in replaced and _can_chain(run := (found[0], middle, last)):
-            total, block = last.shape[-2], _block_rows(*run[0].shape[-2:], run[0].writes[0].dtype.itemsize)
+            total, columns = run[0].shape[-2:]
+            block = _block_rows(total, columns, run[0].writes[0].dtype.itemsize)
             if _pays(run, block, threads):
                 parts = (0, total // block, block), (total - total % block, 1, total % block)
                 with unguarded():

@@ -63,10 +63,10 @@ def as_panels(b: View, pack: Pack, shape: Shape) -> View | None:
 
 def as_matrices(x: View) -> tuple[bool, int, int] | None:
     """If a BLAS can read this batch: whether it lies by columns, and the strides of lines and matrices."""
-    for by_columns, (lines, length), (between, along) in (
+    for by_columns, (lines, length), (gap, along) in (
         (False, x.shape[1:], x.strides[1:]),
         (True, x.shape[:0:-1], x.strides[:0:-1]),
     ):
-        if x.strides[0] >= 0 and (along == 1 or length == 1) and (between >= length or lines == 1):
-            return by_columns, max(between, length), x.strides[0]
+        if x.strides[0] >= 0 and (along == 1 or length == 1) and (gap >= length or lines == 1):
+            return by_columns, max(gap, length), x.strides[0]
     return None

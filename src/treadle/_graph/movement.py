@@ -40,7 +40,7 @@ class Reshape(Movement):
     shape: Shape
 
     def infer(self, x: Node) -> Signature:
-        if math.prod(self.shape) != x.size or any([size < 0 for size in self.shape]):
+        if math.prod(self.shape) != x.size or any(size < 0 for size in self.shape):
             raise ShapeError(f"reshape: shape {x.shape} has {x.size} elements, so it cannot be {self.shape}")
         return self.shape, x.dtype
 

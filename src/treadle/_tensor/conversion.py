@@ -63,11 +63,8 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
             raise ArgumentError(f"asarray: a {type(obj).__name__} must be copied, but copy=False")
         kinds = _kinds_within(obj)
         if type(obj) is Size:
-            return asarray(
-                alias(literal("asarray", obj, dtypes.int64 if wanted is None else wanted), default_device()),
-                None,
-                device,
-            )
+            size = literal("asarray", obj, dtypes.int64 if wanted is None else wanted)
+            return alias(size, default_device() if device is None else choose_device(device))
         if Size in kinds or any(issubclass(kind, Tensor) for kind in kinds):
             return asarray(_stacked(obj, wanted), device=device)
         array = _as_array(obj, wanted)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from treadle._backends import Plans
 from treadle._compiler.report import Explanation
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import as_dtype
 from treadle._graph.host import HostCall
+from treadle._graph.sizes import CURRENT, as_size
 from treadle._tensor import trees
 from treadle._tensor.call import Call
+from treadle._tensor.constants import Planner
 from treadle._tensor.conversion import asarray, detached
 from treadle._tensor.dispatch import apply
 from treadle._tensor.evaluation import evaluate
@@ -60,7 +61,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
     For a function that is jitted already, it also tells why that was traced again.
     """
     recording = Call(args, kwargs).record(function, write_back=False)
-    steps = Replay(recording, Plans(1).get).executable.report()
+    steps = Replay(recording, Planner(1).get).executable.report()
     return Explanation(tuple(steps), tuple(getattr(function, "_reasons", ())))
 
 
@@ -76,7 +77,16 @@ def host_call(function: Callable[..., Any], *tensors: Any, shape: Sequence[int],
 
     It runs when the result is needed, on read-only arrays that last only for the call.
     """
-    sizes = tuple(map(operator.index, shape))
-    if min(sizes, default=0) < 0:
+    if (symbols := CURRENT.get()) and not _is_sealed(function):
+        symbols.pin_all()  # it may have got hold of a size, which a later run would not renew
+    sizes = tuple(map(as_size, shape))
+    if any(size < 0 for size in sizes):
         raise ShapeError(f"host_call: shape {sizes} has a negative size")
     return apply(HostCall(function, sizes, as_dtype(dtype)), *[detached(asarray(x)) for x in tensors])
+
+
+def _is_sealed(function: Callable[..., Any]) -> bool:
+    """Whether it has nowhere to keep a size, or only where a plan renews it."""
+    if isinstance(function, FunctionType):
+        return not (function.__closure__ or function.__defaults__ or function.__kwdefaults__)
+    return isinstance(function, np.ufunc) or type(function).__module__.startswith("treadle.")

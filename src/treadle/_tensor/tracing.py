@@ -52,7 +52,7 @@ class Trace:
 
     def measure(self, node: Node) -> Sequence[int]:
         """The elements of such a node, because Python wants them as sizes."""
-        return Tensor(node, default_device()).numpy().ravel().tolist()  # type: ignore[no-any-return]
+        return Tensor(node, default_device()).numpy().ravel().tolist()
 
     def adopt(self, tensor: Tensor) -> None:
         """Called with each tensor that is made during the trace."""
@@ -75,7 +75,7 @@ def read_sizes(x: Tensor) -> Sequence[int]:
         return values
     if trace is not None and node.traced and node.size <= shape_arithmetic.MOST:
         return trace.measure(node)
-    return x.numpy().ravel().tolist()  # type: ignore[no-any-return]
+    return x.numpy().ravel().tolist()
 
 
 def untraced() -> AbstractContextManager[None]:

@@ -85,7 +85,7 @@ class CompiledPlan:
         cycles = np.maximum(cycles, 4 * traffic * ((traffic >= FROM_DISK_BYTES) | self._on_host))
         tables += self._fixed_tables.values()
         binding = Binding(records, tables, cycles, round_up(max(scratch), 128), arena_bytes, signatures)
-        return NativePlan(self._plan, sizes, self._locate, binding, self._on_host.any())
+        return NativePlan(self._plan, sizes, self._locate, binding, bool(self._on_host.any()))
 
 
 def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int]:

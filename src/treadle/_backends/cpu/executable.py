@@ -72,7 +72,7 @@ class NativePlan(BoundPlan):
         super().__init__(plan, sizes)
         self._native, self._locate, self._binding = pool.runner(), locate, binding
         self._records, self._address = binding.records, address_of(binding.records)
-        self._paced = bool(on_host or binding.cycles.sum() > LONGEST_CALL)
+        self._paced = on_host or float(binding.cycles.sum()) > LONGEST_CALL
 
     def _single_calls(self) -> Iterator[Call]:
         live, safe = {*self._plan.inputs, *self._plan.placement.homes}, True

@@ -66,7 +66,7 @@ def mapped(thing: T, function: Callable[[Size], Any]) -> T:
         return function(thing)  # type: ignore[arg-type, no-any-return]
     if isinstance(thing, tuple):
         items = [x if type(x) is int else mapped(x, function) for x in thing]
-        return thing if all(map(operator.is_, items, thing)) else getattr(kind, "_make", kind)(items)  # type: ignore[no-any-return]
+        return thing if all(map(operator.is_, items, thing)) else getattr(kind, "_make", kind)(items)
     if not (names := _fields(kind)):
         return thing
     old = tuple([getattr(thing, name) for name in names])

@@ -1,4 +1,4 @@
-"""What holds for every value of the symbols, and the atoms that are made only if that does not settle them."""
+"""What holds for every value of the symbols, and the atoms that are made where that settles nothing."""
 
 import math
 

@@ -85,7 +85,7 @@ class Size(_Integer):
         self.expression, self.example, self.symbols = expression, example, owner
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """So that it passes `isinstance(size, int)`."""
         return int
 
@@ -144,7 +144,7 @@ class Size(_Integer):
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
-    def __neg__(self) -> int:
+    def __neg__(self) -> Any:
         return 0 - self
 
     def __pos__(self) -> int:

@@ -71,7 +71,7 @@ def between(start: int, stop: int, step: int = 1) -> range:
 
 
 def length(span: range) -> int:
-    return len(span) if type(span) is range else span.count  # type: ignore[return-value]
+    return len(span) if type(span) is range else span.count
 
 
 def sliced(span: range, key: slice) -> range:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from treadle._context_variables import Change
 from treadle._graph.sizes import bounds, expressions
@@ -58,6 +58,12 @@ class Symbols:
         self.examples.append(example)
         return self.size(expressions.variable("symbol", len(self.examples) - 1, self.smallest))
 
+    def pin_all(self) -> None:
+        for number, example in enumerate(self.examples):
+            self.assume(
+                expressions.add(expressions.variable("symbol", number, self.smallest), -example), "=="
+            )
+
     def size(self, expression: Expression) -> int:
         if isinstance(expression, int):
             return expression
@@ -105,16 +111,18 @@ class Symbols:
                 self._solved[latest] = expressions.multiply(parts[1], -parts[0])
 
     def simplest(self, thing: Any) -> Any:
-        """The expression without the atoms that equalities have settled, such as the second of two lengths."""
+        """The expression without atoms that equalities have settled, such as the second of two lengths."""
         if not self._solved or not isinstance(thing, Polynomial):
             return tuple(map(self.simplest, thing)) if type(thing) is tuple else thing
         key = "simplest", len(self._solved), thing
         if key not in self.memo:
-            products = [
-                functools.reduce(expressions.multiply, map(self._simplest_atom, monomial), factor)
-                for monomial, factor in thing.terms.items()
-            ]
-            self.memo[key] = functools.reduce(expressions.add, products)
+            total: Expression = 0
+            for monomial, factor in thing.terms.items():
+                product = functools.reduce(
+                    expressions.multiply, map(self._simplest_atom, monomial), cast(Any, 1)
+                )
+                total = expressions.add(total, product, factor)
+            self.memo[key] = total
         return self.memo[key]
 
     def _simplest_atom(self, x: Atom) -> Any:
