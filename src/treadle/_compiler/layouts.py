@@ -3,10 +3,11 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from treadle._compiler.operations import Pack
-from treadle._compiler.views import NeedsCopy, View, memory_order, view
+from treadle._compiler.terms import Term, leading_view, views_of
+from treadle._compiler.views import NeedsCopy, View, dense, innermost, memory_order, runs, view
 from treadle._graph.movement import Region, whole
 from treadle._graph.node import Shape
 from treadle._graph.sizes import between
@@ -29,6 +30,18 @@ def order_for_reshape(x: View, shape: Shape) -> list[int]:
         min((abs(x.strides[axis]) for axis in group if x.strides[axis]), default=0) for group in groups
     )
     return [axis for index in memory_order(View(None, 0, strides, strides)) for axis in groups[index]]
+
+
+def folds_as_if_row_major(term: Term, axes: Sequence[int]) -> bool:
+    """Whether a fold over the term takes the order that it would over a row-major copy."""
+    leader = leading_view(term)
+    plain, ordered = dense(None, leader.shape), sorted(axes)
+    return (
+        all(stride >= 0 for stride in leader.strides)
+        and memory_order(leader) == memory_order(plain)
+        and innermost(leader) == innermost(plain)
+        and runs(views_of([term]), ordered) == runs([plain], ordered)
+    )
 
 
 def around(region: Region, shape: Shape) -> Iterator[Region]:

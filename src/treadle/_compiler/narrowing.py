@@ -32,7 +32,7 @@ from treadle._graph.movement import (
     reshape,
     whole,
 )
-from treadle._graph.node import LABEL, Node, Shape, labelled
+from treadle._graph.node import LABEL, SMALL, Node, Shape, labelled
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
 from treadle._graph.shapes import inverse
 from treadle._graph.sizes import between, ceiling, counted, length, round_up, same, taken
@@ -115,7 +115,7 @@ def _recipe(node: Node, region: Region) -> Recipe:
             return Recipe(
                 region, [*needs, (*_aligned(region[:-2], b.shape[:-2]), depth, region[-1])], operation
             )
-        case Reduce(axes=axes):
+        case Reduce(axes=axes) if inputs[0].size > SMALL:  # a small one keeps the order of its sums
             return Recipe(region, [_whole_along(region, axes, inputs[0].shape)], operation)
         case Sort(axis=axis) | ArgSort(axis=axis) if selection.pays(
             size := node.shape[axis], count := min(region[axis][-1] + 1, size - region[axis][0])

@@ -8,7 +8,7 @@ from treadle._graph.dtypes import is_float
 from treadle._graph.elementwise import ABS, NOT_EQUAL, where
 from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import broadcast, move_axis, narrow, reshape, transpose
-from treadle._graph.node import Node
+from treadle._graph.node import SMALL, Node
 from treadle._graph.reduction import Reduce, total
 from treadle._graph.shapes import inverse, with_rank
 from treadle._graph.sizes import ceiling, counted, greatest, late, least
@@ -53,7 +53,9 @@ def contract(a: Node, b: Node, depth_axes: int, machine: Machine, absorbing: Abs
     lead, columns = a.ndim - depth_axes, b.shape[-1]
     depth = math.prod(a.shape[lead:])
     uses = math.prod(n for n, size in zip(a.shape[:lead], b.shape, strict=False) if size == 1)
-    unpacked = columns == 1 or depth == 1 or (b.fed and uses <= FEW_ROWS)  # nothing would repay packing
+    thin = columns == 1 or (b.fed and uses <= FEW_ROWS)  # nothing would repay packing
+    # Small products keep one order, however they are sliced or transposed.
+    unpacked = depth == 1 or (thin and (a.size > SMALL or b.size > SMALL))
     if unpacked or (machine.accelerator and not is_float(a.dtype)):
         terms = reshape(a, (*a.shape, 1)) * b
         if absorbing:  # at full size, the tests for zero are made in registers, and not stored

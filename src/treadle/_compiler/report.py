@@ -30,6 +30,10 @@ class Explanation:
     steps: tuple[StepReport, ...]
     retraces: tuple[str, ...] = ()
     """For a jitted function, why it was traced again: the latest reasons, oldest first."""
+    sizes: str = ""
+    """The shapes of the tensor arguments, if any size in them is symbolic."""
+    guards: tuple[str, ...] = ()
+    """What the trace and the plan assume of the symbols. Other sizes get another."""
 
     def __str__(self) -> str:
         rows = [("step", "kind", "shape", "bytes read", "bytes written", "fused")]
@@ -39,6 +43,7 @@ class Explanation:
             rows.append((str(number), step.kind, shape, *sizes, ", ".join(step.operations) or "copy"))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += [f"sizes: {self.sizes}"] * bool(self.sizes) + [f"guard: {x}" for x in self.guards]
         for reason, count in Counter(self.retraces).items():
             lines.append(f"traced again{f' {count} times' if count > 1 else ''} because {reason}")
         return "\n".join(lines)

@@ -6,7 +6,7 @@ from functools import singledispatchmethod
 
 from treadle._compiler.emitter import Emitter, allocate
 from treadle._compiler.inlining import must_store
-from treadle._compiler.layouts import around, as_matrices, as_panels, order_for_reshape
+from treadle._compiler.layouts import around, as_matrices, as_panels, folds_as_if_row_major, order_for_reshape
 from treadle._compiler.operations import (
     Contiguous,
     Contract,
@@ -29,7 +29,7 @@ from treadle._compiler.terms import (
     views_of,
 )
 from treadle._compiler.views import NeedsCopy, Storage, View, dense, is_whole, memory_order
-from treadle._graph.dtypes import int64
+from treadle._graph.dtypes import int64, is_float
 from treadle._graph.elementwise import TABLE, Cast, Pointwise
 from treadle._graph.graph import Graph
 from treadle._graph.host import HostCall
@@ -46,7 +46,7 @@ from treadle._graph.movement import (
     along,
     whole,
 )
-from treadle._graph.node import LABEL, LARGE, Node, Operation, Shape, Sizes, Stored, labelled
+from treadle._graph.node import LABEL, LARGE, SMALL, Node, Operation, Shape, Sizes, Stored, labelled
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
 from treadle._graph.shapes import with_rank
 from treadle._graph.sizes import counted, least, same, unguarded
@@ -238,7 +238,12 @@ class Scheduler(Emitter):
 
     @_term.register
     def _(self, operation: Reduce, node: Node) -> Term:
-        return load(self.reduce(TABLE[operation.kind], self._terms[node.inputs[0]], operation.axes))
+        term, source = self._terms[node.inputs[0]], node.inputs[0]
+        rounds = operation.kind in ("add", "multiply") and is_float(node.dtype)
+        # Whether or not a small operand is stored first, as by single steps, its bits must be the same.
+        if rounds and not folds_as_if_row_major(term, operation.axes) and source.size <= SMALL:
+            term = load(self.row_major(term))
+        return load(self.reduce(TABLE[operation.kind], term, operation.axes))
 
     @_term.register
     def _(self, operation: Scan, node: Node) -> Term:

@@ -39,6 +39,12 @@ class Graph:
             inputs, substitute(self.outputs, dict(zip(self.inputs, inputs, strict=True))), self.overwrites
         )
 
+    def at_rest(self) -> "Graph":
+        """A copy that outlasts its trace, and compares with others whatever their examples are."""
+        return (
+            self.over(Symbols(self.symbols.examples, False, self.symbols.smallest)) if self.symbols else self
+        )
+
     def over(self, symbols: Symbols) -> "Graph":
         """A detached copy whose sizes are in their simplest form, and belong to other symbols."""
         assert self.symbols is not None
@@ -47,7 +53,7 @@ class Graph:
             inputs, outputs = resized(
                 self.inputs, self.outputs, lambda n: symbols.size(simplest(n.expression))
             )
-        return Graph(inputs, outputs, self.overwrites, symbols)
+        return Graph(inputs, outputs, self.overwrites, symbols if symbols.memo else None)
 
 
 def resized(
@@ -62,6 +68,14 @@ def resized(
                 operation, shape = mapped((node.operation, node.shape), change)
                 new[node] = Node(operation, tuple([new.get(x, x) for x in node.inputs]), shape, node.dtype)
     return [new[node] for node in inputs], [new.get(node, node) for node in outputs]
+
+
+def resolved_nodes(
+    inputs: Sequence[Node], outputs: Sequence[Node], sizes: Sequence[int]
+) -> tuple[list[Node], list[Node]]:
+    """Copies of the nodes, at these values of their symbols."""
+    value_of = Symbols(sizes).value_of
+    return resized(inputs, outputs, lambda size: value_of(size.expression))
 
 
 def constant_key(node: Node) -> Hashable:

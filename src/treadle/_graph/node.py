@@ -21,6 +21,8 @@ Gradients = Sequence["Node | None"]
 
 SIZED, FED = 1e300, math.inf
 """Backlogs that no chain reaches, and that adding to does not change."""
+SMALL = 4096
+"""Up to this many elements, an operation is done before a plan for it could be made."""
 LARGE = 1 << 28
 """From this many bytes on, a value is stored only if there is no other way."""
 LABEL: ContextVar[str] = ContextVar("treadle.label", default="")

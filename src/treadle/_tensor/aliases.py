@@ -26,10 +26,10 @@ class Aliases:
         self._originals: dict[Tensor, Tensor] = {}
         self._families: dict[views.Family, list[Tensor]] = defaultdict(list)
 
-    def add(self, original: Tensor, stand_in: Tensor) -> Tensor:
+    def add(self, original: Tensor, stand_in: Tensor, strides: Shape | None = None) -> Tensor:
         self._originals[stand_in] = original
         place = original._place
-        views.imitate(stand_in, original)
+        views.imitate(stand_in, original, strides)
         if place is not None and place.family is not None:
             for other in self._families[place.family]:
                 if other in self.written:

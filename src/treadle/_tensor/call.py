@@ -13,11 +13,13 @@ import numpy as np
 from treadle import _settings
 from treadle._graph.dtypes import float64
 from treadle._graph.node import constant
+from treadle._graph.sizes.varying import Pattern, Varying, symbolic
+from treadle._recent import Recent
 from treadle._tensor import trees
 from treadle._tensor.conversion import asarray
 from treadle._tensor.devices import ANY
 from treadle._tensor.modes import RECORDING
-from treadle._tensor.recording import Recording, outside_of
+from treadle._tensor.recording import Recording, layout_of, outside_of
 from treadle._tensor.surroundings import Survey
 from treadle._tensor.tensor import Number, Tensor
 
@@ -71,6 +73,19 @@ class Call:
         self.key: Key = (self._outline, RECORDING.get(), settings.device, settings.fast_algorithms, *parts)
         self.written: dict[Slot, list[Any]] = {}
         """The containers that the function changed."""
+        self.sizes: tuple[int, ...] = ()
+        """The values of the symbols, once `generalise` has made some."""
+        self._pattern: Pattern | None = None
+
+    def generalise(self, histories: Recent[Key, Varying]) -> Key:
+        """A key in which the axes that have been seen to change are symbols."""
+        start, layouts = 1 + len(_MODES), [layout_of(outside_of(x)) for x in self.tensors]
+        parts = [x if isinstance(x[0], type) else (*x[:2], layouts[x[0]][1]) for x in self.key[start:]]
+        kind, shapes = (*self.key[:start], *parts), [layout for layout, _ in layouts]
+        if (varying := histories.get(kind)) is None:
+            histories.put(kind, varying := Varying(shapes, {}))
+        self._pattern, self.sizes = varying.abstract(shapes)
+        return (kind, self._pattern) if self.sizes else self.key
 
     def survey(self, function: Callable[..., Any]) -> Survey:
         """The Python state around the call. What the key covers is left out."""
@@ -105,7 +120,12 @@ class Call:
             return result
 
         recording = Recording(self.tensors)
-        recording.record(call, thorough)
+        pattern = self._pattern if self.sizes else None
+        with recording.symbols.used():
+            fixed = [x._node.shape for x in self.tensors]
+            recording.record(
+                call, symbolic(pattern, self.sizes, recording.symbols) if pattern else fixed, thorough
+            )
         if self.written:
             recording.obstacle = "it writes into a container among its arguments"
         return recording

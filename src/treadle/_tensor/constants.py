@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from types import FunctionType
 
 import numpy as np
 
-from treadle._backends import Executable, Plans
+from treadle._backends import Executable, Plannable, Plans
 from treadle._compiler.report import StepReport
+from treadle._graph import forms
 from treadle._graph.graph import SMALL_CONSTANT, Graph, constant_key
 from treadle._graph.host import HostCall
 from treadle._graph.node import Node
+from treadle._graph.sizes import Guard
 from treadle._graph.walk import rebuild, topological
 from treadle._recent import Recent
 from treadle._storage import Array, Buffer
@@ -87,9 +89,10 @@ class Planner:
         self._steady: Recent[Hashable, dict[int, Hashable]] = Recent(capacity)
         """For each form of graph, the constants that have always been the same, by position."""
 
-    def get(self, graph: Graph, device: str) -> Executable:
+    def get(self, graph: Graph, device: str) -> Plannable:
         constants = _constants(graph)
-        form = len(constants), _with_inputs(graph, constants).structure()
+        general = _with_inputs(graph, constants)
+        form = len(constants), general.structure() if graph.symbols else forms.split(general)[0]
         values = dict(enumerate(map(constant_key, constants)))
         before = self._steady.get(form)
         steady = values if before is None else {n: x for n, x in before.items() if values[n] == x}
@@ -98,12 +101,24 @@ class Planner:
             steady = {n: x for n, x in steady.items() if isinstance(x, Buffer)}
         self._steady.put(form, steady)
         varying = [node for n, node in enumerate(constants) if n not in steady]
-        executable = self._plans.get(_with_inputs(graph, varying), device).at()
-        return _Supplied(executable, [x.buffer for x in varying if x.buffer]) if varying else executable
+        planned = self._plans.get(_with_inputs(graph, varying), device)
+        return _Supplying(planned, [x.buffer for x in varying if x.buffer]) if varying else planned
 
 
 def _with_inputs(graph: Graph, more: Sequence[Node]) -> Graph:
     return dataclasses.replace(graph, inputs=[*graph.inputs, *more])
+
+
+@dataclasses.dataclass
+class _Supplying:
+    planned: Plannable
+    values: list[Buffer]
+
+    def at(self, sizes: tuple[int, ...] = ()) -> Executable:
+        return _Supplied(self.planned.at(sizes), self.values)
+
+    def guards_at(self, sizes: tuple[int, ...]) -> Collection[Guard]:
+        return self.planned.guards_at(sizes)
 
 
 @dataclasses.dataclass

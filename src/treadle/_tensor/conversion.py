@@ -15,7 +15,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Cast, Elementwise
 from treadle._graph.movement import Concat, Reshape
-from treadle._graph.node import Node, constant, stored
+from treadle._graph.node import SMALL, Node, constant, stored
 from treadle._graph.sizes import Size
 from treadle._storage import Array, Buffer
 from treadle._tensor import dispatch, tape, views
@@ -94,7 +94,7 @@ def _in_memory_of(device: str, buffer: Buffer) -> Buffer:
 
 def uploaded(node: Node) -> Node:
     """For a tensor on the GPU. A small value stays with the host, where shapes are worked out."""
-    if node.buffer and node.buffer.on_host and node.size > dispatch.SMALL:
+    if node.buffer and node.buffer.on_host and node.size > SMALL:
         return stored(_in_memory_of("cuda", node.buffer))
     return node
 

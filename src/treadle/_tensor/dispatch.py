@@ -8,15 +8,12 @@ from treadle import _settings
 from treadle._backends.reference import QUIET, compute
 from treadle._graph.dtypes import is_float
 from treadle._graph.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
-from treadle._graph.node import STORED, Node, Operation
+from treadle._graph.node import SMALL, STORED, Node, Operation
 from treadle._storage import Buffer
 from treadle._tensor import pending, shape_arithmetic, tape
 from treadle._tensor.devices import ANY, LOOSE, meet
 from treadle._tensor.modes import RECORDING, TRACE
 from treadle._tensor.tensor import Tensor
-
-SMALL = 4096
-"""Up to this many elements, NumPy finishes before a plan could be looked up."""
 
 ARITHMETIC: dict[Operation, np.ufunc] = {
     ADD: np.add,

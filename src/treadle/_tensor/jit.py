@@ -13,7 +13,7 @@ from treadle._compiler.report import Explanation
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import as_dtype
 from treadle._graph.host import HostCall
-from treadle._graph.sizes import CURRENT, as_size
+from treadle._graph.sizes import CURRENT, as_size, show, show_sizes
 from treadle._tensor import trees
 from treadle._tensor.call import Call
 from treadle._tensor.constants import Planner
@@ -43,7 +43,7 @@ def jit(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             return function(*map(_with_tensors, args), **{key: _with_tensors(x) for key, x in kwargs.items()})
         return traces(args, kwargs)
 
-    vars(jitted)["_reasons"] = traces.reasons
+    vars(jitted)["_traces"] = traces
     return jitted
 
 
@@ -58,11 +58,20 @@ def _with_tensors(argument: Any) -> Any:
 def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
     """The steps that `jit(function)` would run for these arguments. No tensor is changed.
 
-    For a function that is jitted already, it also tells why that was traced again.
+    For a function that is jitted already, it also tells which sizes are symbolic, what the plan assumes of
+    them, and why the function was traced again.
     """
-    recording = Call(args, kwargs).record(function, write_back=False)
-    steps = Replay(recording, Planner(1).get).executable.report()
-    return Explanation(tuple(steps), tuple(getattr(function, "_reasons", ())))
+    call, traces = Call(args, kwargs), getattr(function, "_traces", None) or Traces(function)
+    call.generalise(traces.histories)
+    recording = call.record(function, write_back=False)
+    program, sizes = Replay(recording, Planner(1).get).program, call.sizes
+    shapes = [f"[{', '.join(map(show, x.shape))}]" for x in recording.inputs[: recording.arguments]]
+    return Explanation(
+        tuple(program.planned.at(sizes).report()),
+        tuple(traces.reasons),
+        f"{', '.join(shapes)}, with {show_sizes(sizes)}" if sizes else "",
+        tuple(map(show, dict.fromkeys([*program.guards, *program.planned.guards_at(sizes)]))),
+    )
 
 
 def eval(*tensors: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,14 @@ from treadle._tensor.tensor import Number, Tensor
 from treadle._tensor.tracing import Trace
 
 Outside = tuple[Shape, DType, str, bool, bool, str | None, Shape | None]
+
+
+def layout_of(outside: Outside) -> tuple[Shape, Hashable]:
+    """The numbers that may become symbolic, which are the shape and any strides; and all else."""
+    shape, *rest, strides = outside
+    if strides is None or min(strides) < 0:
+        return shape, (len(shape), *rest, strides)
+    return shape + strides, (len(shape), *rest)
 
 
 def outside_of(x: Tensor) -> Outside:
@@ -50,6 +58,7 @@ class Recording(Trace):
 
     def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()
+        self.arguments = len(arguments)
         self.owners: list[Tensor] = []
         self.inputs: list[Node] = []
         self.origins: list[Tensor | int] = []
@@ -88,8 +97,10 @@ class Recording(Trace):
         self.origins.append(tensor)
         return self._own(tensor)
 
-    def _own(self, tensor: Tensor) -> Tensor:
-        node = placeholder(tensor._fresh()._node.shape, tensor._node.dtype)
+    def _own(self, tensor: Tensor, layout: Shape | None = None) -> Tensor:
+        """`layout` is the shape and then any strides, if those are symbolic."""
+        rank = tensor._fresh()._node.ndim
+        node = placeholder(tensor._node.shape if layout is None else layout[:rank], tensor._node.dtype)
         stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
         stand_in._requires_grad = tensor._requires_grad
         if tensor._entry is not None:
@@ -97,7 +108,7 @@ class Recording(Trace):
         self._numbers[stand_in] = len(self.owners)
         self.owners.append(tensor)
         self.inputs.append(node)
-        return self.aliases.add(tensor, stand_in)
+        return self.aliases.add(tensor, stand_in, layout and layout[rank:])
 
     def reading_grad(self, tensor: Tensor) -> None:
         number = self._numbers.get(tensor)
@@ -113,11 +124,11 @@ class Recording(Trace):
         if tensor in self._numbers:
             self._grads.setdefault(self._numbers[tensor], tensor)  # equal to no gradient that can be set
 
-    def record(self, call: Callable[[list[Tensor]], Any], thorough: bool = True) -> None:
+    def record(self, call: Callable[[list[Tensor]], Any], layouts: Sequence[Shape], thorough: bool) -> None:
         """Run `call` on stand-ins for the arguments. Unless `thorough`, some garbage may count as escaped."""
         try:
             with changed(TRACE, self):
-                self._collect(call([self._own(x) for x in self._arguments]))
+                self._collect(call(list(map(self._own, self._arguments, layouts))))
                 links = self._unlink()
         finally:
             self._let_go()

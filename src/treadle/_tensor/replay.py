@@ -7,11 +7,13 @@ from contextlib import nullcontext
 from sys import getrefcount
 from typing import Any
 
-from treadle._backends import Executable, buffer_class
+from treadle._backends import Plannable, buffer_class
 from treadle._errors import GradientError
-from treadle._graph.graph import Graph
+from treadle._graph.dtypes import DType
+from treadle._graph.graph import Graph, resolved_nodes
 from treadle._graph.movement import full
-from treadle._graph.node import Node, placeholder, stored
+from treadle._graph.node import placeholder, stored
+from treadle._graph.sizes import mapped, resolved, sizes_in
 from treadle._graph.walk import substitute
 from treadle._interrupts import Deferred
 from treadle._storage import ALONE, Buffer
@@ -28,38 +30,46 @@ from treadle._tensor.tensor import Tensor
 class Replay:
     """A plan, the conditions under which it holds, and where its inputs and outputs live."""
 
-    def __init__(self, recording: Recording, plan: Callable[[Graph, str], Executable]) -> None:
+    def __init__(self, recording: Recording, plan: Callable[[Graph, str], Plannable]) -> None:
         self._recording = recording
-        self._outsides = [outside_of(x) for x in recording.owners]
+        self._outsides = [outside_of(x) for x in recording.owners[recording.arguments :]]
         self._sharing = sharing(recording.owners, recording.writes)
         self._captured = {x for x in recording.origins if isinstance(x, Tensor)}
         devices = {*recording.devices, *(x._device for x in recording.owners)} or {"cpu"}
         self._device = next(name for name in ("cuda", "reference", "cpu") if name in devices)
         self._buffers = buffer_class(self._device)
-        outputs, self._result_count = recording.outputs, sum(x is Tensor for x in recording.results)
+        self._result_count = sum(x is Tensor for x in recording.results)
         self._inputs = recording.inputs + [node for _, node, _ in recording.feeds]
-        self._in_place = [
-            number
-            for number, output in recording.writes.items()
-            if (outputs[output].shape, outputs[output].dtype) == self._outsides[number][:2]
-        ]
+        inputs, outputs = list(recording.inputs), recording.outputs
+        with recording.symbols.used():
+            self._in_place = [
+                number
+                for number, output in recording.writes.items()
+                if (outputs[output].shape, outputs[output].dtype)
+                == (inputs[number].shape, inputs[number].dtype)
+            ]
         overwrites = {recording.writes[number]: number for number in self._in_place}
         # A gradient that is replaced unread lends its buffer to the next one, through an extra input.
-        self._recycled: list[tuple[int, Node]] = []
+        self._recycled: list[tuple[int, DType]] = []
         for number, output in recording.grad_writes.items():
             if output is not None and not recording.grads_present.get(number):
-                overwrites[output] = len(self._inputs) + len(self._recycled)
-                self._recycled.append((number, placeholder(outputs[output].shape, outputs[output].dtype)))
-        inputs = self._inputs + [node for _, node in self._recycled]
-        self.graph, self.written = Graph(inputs, outputs, overwrites), recording.writes.keys()
-        self.executable = plan(self.graph, self._device)
+                overwrites[output] = len(inputs)
+                inputs.append(placeholder(outputs[output].shape, outputs[output].dtype))
+                self._recycled.append((number, inputs[-1].dtype))
+        self.program, self.written = recording.cut(inputs, outputs, overwrites), recording.writes.keys()
+        self.program.planned = plan(self.program.graph, self._device)
+        self._results = tuple(recording.results)
+        self._sized_results = bool(sizes_in(self._results))
 
     def agrees_with(self, other: Replay) -> bool:
         """Whether both run one plan on the same tensors, and return the same."""
         mine, theirs = self._recording, other._recording
         return (
-            self.executable is other.executable
-            and same((*mine.origins, *mine.results), (*theirs.origins, *theirs.results))
+            self.program.planned is other.program.planned
+            and same(
+                (*mine.origins, *_by_expression(self._results)),
+                (*theirs.origins, *_by_expression(other._results)),
+            )
             and (mine.outline, mine.writes, mine.grad_writes)
             == (theirs.outline, theirs.writes, theirs.grad_writes)
         )
@@ -86,7 +96,7 @@ class Replay:
                 return None
             owners.append(owner)
         if (
-            list(map(outside_of, owners)) != self._outsides
+            list(map(outside_of, owners[len(arguments) :])) != self._outsides
             or sharing(owners, recording.writes) != self._sharing
         ):
             return None
@@ -98,12 +108,19 @@ class Replay:
         """Finish the call that was traced."""
         recording = self._recording
         owners, escapes, recording.owners, recording.escapes = recording.owners, recording.escapes, [], []
-        return self._run(owners, [buffer for _, _, buffer in recording.feeds], escapes)
+        return self._run(owners, tuple(recording.symbols.examples), self.program.fetched(), escapes)
 
-    def run(self, owners: list[Tensor]) -> Any:
-        return self._run(owners, [fetch() for fetch, _, _ in self._recording.feeds], ())
+    def run(self, owners: list[Tensor], sizes: tuple[int, ...]) -> Any:
+        return self._run(owners, sizes, self.program.fetch(sizes), ())
 
-    def _run(self, owners: list[Tensor], feeds: list[Buffer], escapes: Sequence[tuple[Tensor, int]]) -> Any:
+    def _run(
+        self,
+        owners: list[Tensor],
+        sizes: tuple[int, ...],
+        feeds: list[Buffer],
+        escapes: Sequence[tuple[Tensor, int]],
+    ) -> Any:
+        executable = self.program.planned.at(sizes)
         recording, device = self._recording, self._device
         for number in recording.taped_writes:
             if owners[number]._place is not None:
@@ -111,32 +128,31 @@ class Replay:
                     views.check_writable(owners[number])
         if None in [x._node.buffer for x in owners]:
             evaluate([x._node for x in owners], device)
-        entries = self._record(owners, feeds) if recording.backward.cotangents else {}
+        entries = self._record(owners, sizes, feeds) if recording.backward.cotangents else {}
         shared = [number for number in self._in_place if not _owns_its_value(owners[number], device)]
-        spare = [_spare(owners[number], node, device) for number, node in self._recycled]
+        spare = [_spare(owners[number], dtype, device) for number, dtype in self._recycled]
         inputs: list[Any] = [x._node.buffer for x in owners]
         for number in shared:
             inputs[number] = self._buffers.like(inputs[number])
 
         # Ctrl-C must not come between the first write to state and the last rebinding.
         with Deferred() if recording.writes or spare else nullcontext():
-            outputs = self.executable.run(inputs + feeds + spare)
+            outputs = executable.run(inputs + spare + feeds)
             self._commit(owners, outputs, entries, escapes)
         devices = recording.devices
         results = {
             n: Tensor(stored(outputs[n]), devices[n], entries.get(n)) for n in range(self._result_count)
         }
         if recording.links:
-            self._link(owners, results | {output: tensor for tensor, output in escapes})
+            self._link(owners, sizes, results | {output: tensor for tensor, output in escapes})
         tensors = iter(results.values())
-        return trees.unflatten(
-            recording.outline, [next(tensors) if x is Tensor else x for x in recording.results]
-        )
+        leaves = resolved(self._results, sizes) if self._sized_results else self._results
+        return trees.unflatten(recording.outline, [next(tensors) if x is Tensor else x for x in leaves])
 
-    def _link(self, owners: list[Tensor], outputs: dict[int, Tensor]) -> None:
-        for output, (number, *placing) in self._recording.links.items():
+    def _link(self, owners: list[Tensor], sizes: tuple[int, ...], outputs: dict[int, Tensor]) -> None:
+        for output, (number, route, *placing) in self._recording.links.items():
             base = owners[number] if number < len(owners) else outputs[number - len(owners)]
-            views.share(outputs[output], base, *placing)  # type: ignore[arg-type]
+            views.share(outputs[output], base, resolved(route, sizes), *placing)  # type: ignore[arg-type]
 
     def _commit(
         self,
@@ -176,10 +192,12 @@ class Replay:
         for position, (owner, gradient) in enumerate(onward, 1):
             owner.backward(gradient, retain_graph=position < len(onward))
 
-    def _record(self, owners: list[Tensor], feeds: list[Buffer]) -> dict[int, tape.Entry]:
+    def _record(
+        self, owners: list[Tensor], sizes: tuple[int, ...], feeds: list[Buffer]
+    ) -> dict[int, tape.Entry]:
         """Put the call on the tape. Its backward pass recomputes what it needs from the inputs."""
         backward, device = self._recording.backward, self._device
-        actual = dict(zip(self._inputs, [x._node for x in owners] + list(map(stored, feeds)), strict=True))
+        actual = [x._node for x in owners] + list(map(stored, feeds))
         homes = [x._device for x in owners]
 
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
@@ -189,11 +207,13 @@ class Replay:
                 raise GradientError(
                     "a higher derivative needs the jitted function to be called inside tr.grad"
                 )
-            seeds = {
-                node: found[position]._node if position in found else full(node.shape, 0, node.dtype)
-                for position, node in enumerate(backward.cotangents.values())
-            }
-            nodes = substitute(list(backward.gradients.values()), actual | seeds)
+            inputs, nodes = [*backward.cotangents.values(), *self._inputs], list(backward.gradients.values())
+            inputs, nodes = resolved_nodes(inputs, nodes, sizes) if sizes else (inputs, nodes)
+            seeds = [
+                found[position]._node if position in found else full(node.shape, 0, node.dtype)
+                for position, node in enumerate(inputs[: len(backward.cotangents)])
+            ]
+            nodes = substitute(nodes, dict(zip(inputs, seeds + actual, strict=True)))
             gradients = dict(zip(backward.gradients, nodes, strict=True))
             return [
                 asarray(Tensor(gradients[n], device), device=home) if n in gradients else None
@@ -204,15 +224,19 @@ class Replay:
         return dict(zip(backward.cotangents, entries, strict=True))
 
 
+def _by_expression(results: tuple[Any, ...]) -> tuple[Any, ...]:
+    return mapped(results, lambda size: size.expression)
+
+
 def _owns_its_value(x: Tensor, device: str) -> bool:
     return getrefcount(x._node) == ALONE and owns_its_memory(x._node, device)
 
 
-def _spare(owner: Tensor, like: Node, device: str) -> Buffer:
+def _spare(owner: Tensor, dtype: DType, device: str) -> Buffer:
     """The buffer of the owner's gradient if nothing else can see it, or else a new one."""
     alone = owner._grad is not None and getrefcount(owner._grad) == ALONE and not views.is_shared(owner._grad)
     if alone and owner._grad is not None and _owns_its_value(owner._grad, device):
         node = owner._grad._node
-        if node.buffer and (node.shape, node.dtype) == (like.shape, like.dtype):
+        if node.buffer and (node.shape, node.dtype) == (owner._node.shape, dtype):
             return node.buffer
-    return buffer_class(device).empty(like.shape, like.dtype)
+    return buffer_class(device).empty(owner._node.shape, dtype)

@@ -10,8 +10,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from treadle._backends import Executable
+from treadle._backends import Plannable
 from treadle._graph.graph import Graph
+from treadle._graph.sizes import example, mapped, show, show_sizes
+from treadle._graph.sizes.varying import Varying
 from treadle._recent import Recent
 from treadle._tensor.call import Call, Key, Slot, difference
 from treadle._tensor.constants import Planner, same_work
@@ -21,7 +23,7 @@ from treadle._tensor.tensor import Tensor
 
 SIGNATURES = 64
 VARIANTS = 8
-"""Recordings kept for one signature, which differ in their guards."""
+"""Recordings kept for one signature and one set of sizes, which differ in their guards."""
 PATIENCE = 16
 """After this many traces in a row, only one in as many looks for a way to replay."""
 REASONS = 16
@@ -29,7 +31,7 @@ REASONS = 16
 _HIDDEN = "it gave another graph though nothing that can be checked had changed"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Variant:
     replay: Replay
     guards: Guards
@@ -44,6 +46,9 @@ class _Signature:
     obstacle: str | None = None
     """What kept the latest trace from becoming a variant."""
 
+    def admitting(self, sizes: tuple[int, ...]) -> list[_Variant]:
+        return [x for x in self.variants if x.replay.program.admits(sizes)] if sizes else self.variants
+
 
 class Traces:
     """All that is known of one function. Calling this calls the function, or does what it would do."""
@@ -53,6 +58,7 @@ class Traces:
         """For the latest traces after the first, leaving out those that only confirmed a plan."""
         self._function = function
         self._signatures: Recent[Key, _Signature] = Recent(SIGNATURES)
+        self.histories: Recent[Key, Varying] = Recent(SIGNATURES)
         self._planner = Planner(SIGNATURES)
         self._whole: frozenset[Slot] = frozenset()
         """The arguments that the function has been seen to write into."""
@@ -65,10 +71,15 @@ class Traces:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = Call(args, kwargs, self._whole)
-        signature = self._signatures.get(call.key)
-        self._strangers = 0 if signature else self._strangers + 1
+        if (signature := self._signatures.get(key := call.key)) is None:
+            key = call.generalise(self.histories)
+            signature = self._signatures.get(key)
+            if signature is None and (self._obstructed or self._hides_state):
+                key, call.sizes = call.key, ()  # a function with effects could carry a symbolic size away
+        variants = signature.admitting(call.sizes) if signature else []
+        self._strangers = 0 if variants or (signature and not signature.variants) else self._strangers + 1
         if signature and not self._hides_state:
-            for variant in signature.variants:
+            for variant in variants:
                 owners = None if variant.guards.changed() else variant.replay.owners_for(call.tensors)
                 if owners is None:
                     continue
@@ -77,13 +88,15 @@ class Traces:
                 # State inside a library escapes the guards, so calls 2, 4, 8 and so on are traced as a check.
                 if variant.calls.bit_count() == 1:
                     return self._trace(call, signature, variant)
-                result = variant.replay.run(owners)
+                result = variant.replay.run(owners, call.sizes)
                 call.deliver(variant.replay.written)
                 return result
         if self._latest is not None:
             self.reasons.append(self._reason(call, signature, self._latest))
         if signature is None:
-            self._signatures.put(call.key, signature := _Signature())
+            self._signatures.put(key, signature := _Signature())
+        elif call.sizes and not variants and signature.variants:
+            signature.streak = 0
         return self._trace(call, signature, None)
 
     def _trace(self, call: Call, signature: _Signature, checked: _Variant | None) -> Any:
@@ -94,19 +107,20 @@ class Traces:
             recording = call.record(self._function, thorough=self._obstructed % PATIENCE == 0)
         self._latest, self._whole = call.key, self._whole.union(call.written)
 
-        def plan(graph: Graph, device: str) -> Executable:
-            if checked and same_work(checked.replay.graph, graph):
-                return checked.replay.executable
+        def plan(graph: Graph, device: str) -> Plannable:
+            if checked and same_work(checked.replay.program.graph, graph):
+                return checked.replay.program.planned
             return self._planner.get(graph, device)
 
         if survey:
-            results = [x for x in recording.results if x is not Tensor]
+            results = [mapped(x, example) for x in recording.results if x is not Tensor]
             signature.obstacle = recording.obstacle or survey.obstacle(results)
             # A tensor that the function left behind may be new state, which only the next trace can find.
             if recording.escapes and not signature.obstacle:
                 signature.obstacle = "it leaves new tensors behind"
         replay = Replay(recording, plan)
-        others = [x for x in signature.variants if x is not checked]
+        dropped = [checked, *signature.admitting(call.sizes)[VARIANTS - (not checked) :]]
+        others = [x for x in signature.variants if x not in dropped]
         if signature.obstacle or not survey:
             signature.variants = others
             self._obstructed += 1
@@ -114,7 +128,7 @@ class Traces:
             self._hides_state, signature.variants = True, []
         else:
             variant = _Variant(replay, survey.guards, checked.calls if checked else 1)
-            signature.variants, self._obstructed = [variant, *others][:VARIANTS], 0
+            signature.variants, self._obstructed = [variant, *others][:SIGNATURES], 0
         signature.streak += not checked  # only now, since a trace that fails says nothing about replaying
         result = replay.run_first()
         call.deliver(replay.written)
@@ -144,7 +158,9 @@ class Traces:
             return difference(latest, call.key, self._parameters())
         if signature.obstacle or not signature.variants:
             return signature.obstacle or "its last trace failed"
-        newest = signature.variants[0]
+        newest = (signature.admitting(call.sizes) or signature.variants)[0]
+        if guard := newest.replay.program.objection(call.sizes):
+            return f"it had assumed {show(guard)}, and now {show_sizes(call.sizes)}"
         name = newest.guards.changed()
         return f"`{name}` changed" if name else newest.replay.objection()
 

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from treadle import _settings
-from treadle._backends import Planned, Plans
+from treadle._backends import Plans
 from treadle._compiler.report import StepReport
-from treadle._context_variables import Change
-from treadle._graph.graph import Graph
 from treadle._graph.node import Node, placeholder
-from treadle._graph.sizes import CURRENT, SMALLEST, Evaluate, Symbols, evaluator, unguarded
+from treadle._graph.sizes import CURRENT, SMALLEST, Symbols, unguarded
+from treadle._graph.sizes.varying import Labels, Pattern, Varying, symbolic
 from treadle._graph.walk import topological
 from treadle._recent import Recent
 from treadle._storage import Array, Buffer
@@ -25,9 +24,9 @@ from treadle._tensor import trees
 from treadle._tensor.devices import ANY
 from treadle._tensor.keeping import shared_nodes, worth_keeping
 from treadle._tensor.modes import RECORDING, TRACE, changed
+from treadle._tensor.program import Program
 from treadle._tensor.tensor import Tensor
-from treadle._tensor.tracing import Feed, Trace
-from treadle._tensor.varying import Labels, Pattern, Varying, symbolic
+from treadle._tensor.tracing import Trace
 
 SIGNATURES = 64
 PLANS = 256
@@ -40,11 +39,9 @@ Fork = Recent[Hashable, "list[Segment]"]
 
 @dataclass
 class Segment:
-    """A plan over *slots*: the call's inputs, then the feeds and outputs of each segment in turn."""
+    """A program over *slots*: the call's inputs, then the feeds and outputs of each segment in turn."""
 
-    admits: Evaluate
-    planned: Planned
-    feeds: list[Feed]
+    program: Program
     slots: list[int]
     kept: list[int]
     """Which of its nodes are outputs."""
@@ -68,7 +65,7 @@ class Segment:
 
 
 def _admitted(fork: Fork, key: Hashable, sizes: tuple[int, ...]) -> Segment | None:
-    return next((x for x in fork.get(key) or () if x.admits(sizes) is not None), None)
+    return next((x for x in fork.get(key) or () if x.program.admits(sizes)), None)
 
 
 class Staged:
@@ -87,9 +84,9 @@ class Staged:
         """The quickest way to make more calls with the shapes, dtypes and settings of an earlier one."""
         key, sizes = self._abstract(arrays)
         segment = _admitted(self._roots, key, sizes)
-        if segment is None or segment.feeds or not segment.flat:
+        if segment is None or segment.program.feeds or not segment.flat:
             return self
-        run, slots, borrow = segment.planned.at(sizes).run, segment.slots, Buffer.borrow
+        run, slots, borrow = segment.program.planned.at(sizes).run, segment.slots, Buffer.borrow
         return lambda *given: [result.array for result in run([borrow(given[slot]) for slot in slots])]
 
     def profile(self, *arrays: Array) -> list[StepReport]:
@@ -112,22 +109,21 @@ class Staged:
         values, sizes = list(map(Buffer.borrow, arrays)), given
         segment = _admitted(self._roots, key, sizes)
         while segment is not None:
-            for fetch in segment.feeds:
-                values.append(fetch())
-            inputs, executable = [values[slot] for slot in segment.slots], segment.planned.at(sizes)
+            fed, executable = segment.program.fetch(sizes), segment.program.planned.at(sizes)
+            inputs = [values[slot] for slot in segment.slots] + fed
             if reports is not None:
                 reports += executable.report(inputs)
             outputs = executable.run(inputs)
             if segment.branches is None:
                 return _result(segment, outputs)
-            values += outputs
+            values += fed + outputs
             branch, more = segment.branch(outputs[0])
             segment = _admitted(segment.branches, branch, sizes := sizes + more)
-        with Symbols().used() as symbols:
-            shapes = symbolic(key[1], given, symbols)
-            fed = {placeholder(shape, x.array.dtype): x for shape, x in zip(shapes, values, strict=False)}
-            trace = _SegmentingTrace(fed, symbols, self._plans, self._device, self._roots, key)
-            return trace.finish(record(self._function, list(fed), trace, self._device))
+        with (symbols := Symbols()).used():
+            pairs = zip(symbolic(key[1], given, symbols), values, strict=False)
+            known = {placeholder(shape, x.signature[1]): x for shape, x in pairs}
+            trace = _SegmentingTrace(known, symbols, self._plans, self._device, self._roots, key)
+            return trace.finish(record(self._function, list(known), trace, self._device))
 
 
 def record(function: Callable[..., Any], inputs: Sequence[Node], trace: Trace, device: str = ANY) -> Any:
@@ -154,9 +150,9 @@ class _SegmentingTrace(Trace):
         fork: Fork,
         key: Hashable,
     ) -> None:
-        super().__init__()
-        self._values, self._symbols, self._plans, self._device = list(inputs.values()), symbols, plans, device
-        self._fork, self._key, self._guards_before = fork, key, 0
+        super().__init__(symbols)
+        self._values, self._plans, self._device = list(inputs.values()), plans, device
+        self._fork, self._key = fork, key
         self._slots = {node: number for number, node in enumerate(inputs)}
         self._measured: dict[Node, list[int]] = {}
 
@@ -168,26 +164,22 @@ class _SegmentingTrace(Trace):
         self, outputs: list[Node], measures: bool = False, **ending: Any
     ) -> tuple[Segment, list[Buffer]]:
         """End a segment here, and run it."""
-        feeds = [fetch for fetch, _, _ in self.feeds]
-        for _, node, buffer in self.feeds:
-            self._add(node, buffer)
-        self.feeds.clear()
-        order = topological(outputs, self._slots)
-        inputs, wanted = [node for node in order if node in self._slots], set(outputs)
+        order, wanted = topological(outputs, self._slots), set(outputs)
+        inputs, fed = [node for node in order if node in self._slots], [node for _, node, _ in self.feeds]
         slots = [self._slots[node] for node in inputs]
         kept = [position for position, node in enumerate(order) if node in wanted]
-        sizes, guards = tuple(self._symbols.examples), list(self._symbols.guards)[self._guards_before :]
-        self._guards_before += len(guards)
+        program, sizes = self.cut(inputs, outputs, {}), tuple(self.symbols.examples)
+        for node, buffer in zip(fed, program.fetched(), strict=True):
+            self._add(node, buffer)
         # The same values lead the function down the same path, so only what it keeps can differ.
         segment = _admitted(self._fork, self._key, sizes)
-        if segment is None or (segment.slots, segment.kept) != (slots, kept):
-            planned = self._plans.get(
-                Graph(inputs, outputs, {}, self._symbols if sizes else None), self._device
-            )
-            segment = Segment(evaluator(guards), planned, feeds, slots, kept, measures, **ending)
-            self._fork.put(self._key, [segment, *(self._fork.get(self._key) or ())][:BRANCHES])
-        with Change(CURRENT, None):
-            return segment, segment.planned.at(sizes).run([self._values[slot] for slot in slots])
+        with changed(CURRENT, None):
+            if segment is None or (segment.slots, segment.kept) != (slots, kept):
+                program.planned = self._plans.get(program.graph, self._device)
+                segment = Segment(program, slots, kept, measures, **ending)
+                self._fork.put(self._key, [segment, *(self._fork.get(self._key) or ())][:BRANCHES])
+            values = [self._values[self._slots[node]] for node in inputs + fed]
+            return segment, segment.program.planned.at(sizes).run(values)
 
     def _read(self, node: Node, measures: bool) -> Buffer:
         node.shape = tuple(map(int, node.shape))
@@ -209,7 +201,7 @@ class _SegmentingTrace(Trace):
     def measure(self, node: Node) -> Sequence[int]:
         if node not in self._measured:
             numbers = self._read(node, measures=True).array.ravel().tolist()
-            self._measured[node] = [n if n < SMALLEST else self._symbols.new(n) for n in numbers]
+            self._measured[node] = [n if n < SMALLEST else self.symbols.new(n) for n in numbers]
         return self._measured[node]
 
     def finish(self, tree: Any) -> Any:

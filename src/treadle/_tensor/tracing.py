@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,21 +11,26 @@ import numpy as np
 from treadle._errors import TraceError
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
+from treadle._graph.graph import Graph
 from treadle._graph.node import Node, placeholder, stored
+from treadle._graph.sizes import CURRENT, Symbols, evaluator, example
 from treadle._storage import Buffer
 from treadle._tensor import shape_arithmetic
 from treadle._tensor.aliases import Aliases
 from treadle._tensor.devices import default_device
 from treadle._tensor.modes import TRACE, changed
+from treadle._tensor.program import Feed, Program
 from treadle._tensor.tensor import Number, Tensor
-
-Feed = Callable[[], Buffer]
 
 
 class Trace:
-    """A trace in which tensors from outside are constants. Subclasses let more of the world in."""
+    """A trace in which tensors from outside are constants. Subclasses let more of the world in.
 
-    def __init__(self) -> None:
+    Its `symbols` must be in use while the function runs.
+    """
+
+    def __init__(self, symbols: Symbols | None = None) -> None:
+        self.symbols, self._guards_before = symbols or Symbols(), 0
         self.stand_ins: dict[Tensor, Tensor] = {}
         self.aliases = Aliases()
         self.feeds: list[tuple[Feed, Node, Buffer]] = []
@@ -33,6 +38,14 @@ class Trace:
         self.guards: list[tuple[Callable[[], object], object]] = []
         self.obstacle: str | None = None
         """Something that the function did, and that a plan would not do again."""
+
+    def cut(self, inputs: Sequence[Node], outputs: Sequence[Node], overwrites: Mapping[int, int]) -> Program:
+        """The program for all that was traced since the last cut."""
+        guards, feeds = list(self.symbols.guards)[self._guards_before :], self.feeds
+        self._guards_before, self.feeds = len(self.symbols.guards), []
+        symbols = self.symbols if self.symbols.examples else None
+        graph = Graph([*inputs, *[node for _, node, _ in feeds]], outputs, overwrites, symbols)
+        return Program(graph.at_rest(), guards, [(feed, value) for feed, _, value in feeds])
 
     def capture(self, tensor: Tensor) -> Tensor:
         if tensor not in self.stand_ins:
@@ -95,13 +108,15 @@ def obstruct(reason: str) -> None:
         trace.obstacle = reason
 
 
-def feed(produce: Callable[[], Any], dtype: DType) -> Tensor:
-    """A tensor of `produce()`. A plan calls it again before each run, in the order of the trace."""
+def feed(produce: Callable[..., Any], dtype: DType, *sizes: int) -> Tensor:
+    """A tensor of `produce(*sizes)`. A plan calls it again before each run, in the order of the trace."""
+    evaluate: Any = evaluator((), sizes)
 
-    def fetch() -> Buffer:
-        return Buffer(np.array(produce(), dtype))
+    def fetch(values: Sequence[int]) -> Buffer:
+        return Buffer(np.array(produce(*evaluate(values)), dtype))
 
-    buffer = fetch()
+    with changed(CURRENT, None):  # so that any other size which it uses is pinned
+        buffer = Buffer(np.array(produce(*map(example, sizes)), dtype))
     node = stored(buffer)
     if trace := TRACE.get():
         node = placeholder(node.shape, dtype)

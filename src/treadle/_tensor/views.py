@@ -179,12 +179,12 @@ def can_reshape(x: Tensor, shape: Shape) -> bool:
     return is_contiguous(x) or _layout(x._local(), Reshape(shape)) is not None
 
 
-def imitate(stand_in: Tensor, original: Tensor) -> None:
+def imitate(stand_in: Tensor, original: Tensor, strides: Shape | None = None) -> None:
     """Have a stand-in refuse the writes that its original would, and give views where that would."""
     place = original._place
     if place is not None and place.family is None:
         stand_in._place = place
-    elif place is not None and ((strides := strides_of(original)) or place.refusal):
+    elif place is not None and ((strides := strides or strides_of(original)) or place.refusal):
         stand_in._place = Place(Family(stand_in, strides), refusal=place.refusal)
 
 

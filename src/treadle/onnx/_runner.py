@@ -16,6 +16,7 @@ from treadle._compiler.report import StepReport
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from treadle._graph.dtypes import DType, float32
 from treadle._graph.node import placeholder
+from treadle._graph.sizes.varying import Labels
 from treadle._recent import Recent
 from treadle._settings import current, settings
 from treadle._storage import Array, Buffer
@@ -26,7 +27,6 @@ from treadle._tensor.misuse import explain_attributes
 from treadle._tensor.staging import SIGNATURES, Staged, record
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
-from treadle._tensor.varying import Labels
 from treadle.onnx import _feeds
 from treadle.onnx._files import Source
 from treadle.onnx._interpreter import Program, cut, inputs_read

@@ -91,12 +91,12 @@ class Stream:
             self._key, self._counter = key, counter
 
     def _reserve(self, count: int) -> Reservation:
-        def advance() -> tuple[int, int]:
+        def advance(count: int) -> tuple[int, int]:
             with _lock:
                 start, self._counter = self._counter, (self._counter + count) % PERIOD
                 return self._key, start
 
-        state = tracing.feed(advance, uint64)
+        state = tracing.feed(advance, uint64, count)
         return Reservation(state[0], state[1])
 
     def _words(self, shape: Shape) -> Tensor:

@@ -47,7 +47,7 @@ def edges(dtype):
 def assert_devices_agree(function, array):
     x = placeholder(array.shape, array.dtype)
     graph = Graph([x], list(function(x).values()))
-    results = [device.build(graph).run([Buffer(array)]) for device in (cpu, reference)]
+    results = [device.build(graph).bind(()).run([Buffer(array)]) for device in (cpu, reference)]
     for name, *pair in zip(function(x), *results, strict=True):
         got, want = (y.array.astype(float) if dtypes.is_float(y.array.dtype) else y.array for y in pair)
         np.testing.assert_array_equal(got, want, err_msg=str(name))

@@ -14,14 +14,14 @@ GRAPHS = int(os.environ.get("GRAPHS", 400))
 
 def check(seed):
     case = RandomGraph(seed)
-    plan = cpu.build(case.graph)
+    plan = cpu.build(case.graph).bind(())
     runs = []
     for threads in (1, 2, 5):
         with tr.settings(threads=threads):
             runs.append(plan.run(case.buffers))
-    case.compare(runs[0], reference.build(case.graph).run(case.buffers))
+    case.compare(runs[0], reference.build(case.graph).bind(()).run(case.buffers))
     with tr.settings(memory_limit="4KB"):
-        runs.append(cpu.build(case.graph).run(case.buffers))
+        runs.append(cpu.build(case.graph).bind(()).run(case.buffers))
     bits = [[buffer.array.tobytes() for buffer in outputs] for outputs in runs]
     assert bits[0] == bits[1] == bits[2] == bits[3]
 

@@ -27,9 +27,9 @@ GRAPHS = int(os.environ.get("GRAPHS", 400))
 @pytest.mark.parametrize("seed", range(GRAPHS // 2))
 def test_kernels_match_the_reference_and_a_replay_changes_no_bit(card, seed):
     case = RandomGraph(seed)
-    plan, inputs = cuda.build(case.graph), [cuda.DeviceBuffer.like(x) for x in case.buffers]
+    plan, inputs = cuda.build(case.graph).bind(()), [cuda.DeviceBuffer.like(x) for x in case.buffers]
     runs = [plan.run(case.buffers), *(plan.run(inputs) for _ in range(2))]
-    case.compare(runs[0], reference.build(case.graph).run(case.buffers))
+    case.compare(runs[0], reference.build(case.graph).bind(()).run(case.buffers))
     assert len({tuple(x.array.tobytes() for x in outputs) for outputs in runs}) == 1
 
 
@@ -47,7 +47,11 @@ def test_maths_is_as_accurate_as_on_the_cpu(card, name, dtype):
     regions = maths_harness.sample(name, dtype, 100), test_maths.special_values(name, dtype)
     operands = list(map(np.concatenate, zip(*regions, strict=True)))
     inputs = [placeholder(x.shape, x.dtype) for x in operands]
-    [result] = cuda.build(Graph(inputs, [elementwise.TABLE[name](*inputs)])).run(list(map(Buffer, operands)))
+    [result] = (
+        cuda.build(Graph(inputs, [elementwise.TABLE[name](*inputs)]))
+        .bind(())
+        .run(list(map(Buffer, operands)))
+    )
     error = maths_harness.errors(name, operands, result.array, maths_harness.reference(name, *operands))
     assert error.max() <= test_maths.bound(name, dtype, fused=card is None)  # the host may lack FMA
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from treadle._backends.reference.operations import QUIET, compute
 from treadle._compiler.report import StepReport
 from treadle._errors import OutOfMemoryError, UnsupportedError
-from treadle._graph.graph import Graph, resized
-from treadle._graph.sizes import Symbols
+from treadle._graph.graph import Graph, resolved_nodes
 from treadle._graph.walk import consumers, topological
 from treadle._storage import Buffer
 
@@ -55,9 +54,8 @@ class Unplanned:
         self._graph = graph
 
     def bind(self, sizes: tuple[int, ...]) -> Interpreter:
-        graph, value_of = self._graph, Symbols(sizes).value_of
-        inputs, outputs = resized(graph.inputs, graph.outputs, lambda size: value_of(size.expression))
-        return Interpreter(Graph(inputs, outputs, graph.overwrites))
+        graph = self._graph
+        return Interpreter(Graph(*resolved_nodes(graph.inputs, graph.outputs, sizes), graph.overwrites))
 
 
 build = Unplanned

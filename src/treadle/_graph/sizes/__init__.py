@@ -9,19 +9,44 @@ from treadle._graph.sizes.arithmetic import (
     late,
     least,
     mapped,
+    resolved,
     round_up,
     same,
     sizes_in,
     unguarded,
 )
 from treadle._graph.sizes.size import Size
-from treadle._graph.sizes.source import Evaluate, evaluator, show
+from treadle._graph.sizes.source import Evaluate, evaluator, show, show_sizes
 from treadle._graph.sizes.spans import Span, between, counted, length, sliced, taken
 
 # fmt: off
 __all__ = [
-    "CURRENT", "SMALLEST", "Evaluate", "Guard", "Size", "Span", "Symbols", "as_size", "between", "ceiling",
-    "counted", "evaluator", "example", "greatest", "late", "least", "length", "mapped", "round_up", "same",
-    "show", "sizes_in", "sliced", "taken", "unguarded",
+    "CURRENT",
+    "SMALLEST",
+    "Evaluate",
+    "Guard",
+    "Size",
+    "Span",
+    "Symbols",
+    "as_size",
+    "between",
+    "ceiling",
+    "counted",
+    "evaluator",
+    "example",
+    "greatest",
+    "late",
+    "least",
+    "length",
+    "mapped",
+    "resolved",
+    "round_up",
+    "same",
+    "show",
+    "show_sizes",
+    "sizes_in",
+    "sliced",
+    "taken",
+    "unguarded",
 ]
 # fmt: on

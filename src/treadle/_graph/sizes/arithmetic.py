@@ -4,13 +4,13 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from treadle._context_variables import Change
 from treadle._graph.sizes import bounds, expressions
 from treadle._graph.sizes.size import Size
-from treadle._graph.sizes.symbols import CURRENT, UNGUARDED
+from treadle._graph.sizes.symbols import CURRENT, UNGUARDED, Symbols
 
 Parameters = ParamSpec("Parameters")
 T = TypeVar("T")
@@ -67,6 +67,8 @@ def mapped(thing: T, function: Callable[[Size], Any]) -> T:
     if isinstance(thing, tuple):
         items = [x if type(x) is int else mapped(x, function) for x in thing]
         return thing if all(map(operator.is_, items, thing)) else getattr(kind, "_make", kind)(items)
+    if kind is slice:
+        return slice(*mapped((thing.start, thing.stop, thing.step), function))  # type: ignore[attr-defined, return-value]
     if not (names := _fields(kind)):
         return thing
     old = tuple([getattr(thing, name) for name in names])
@@ -84,6 +86,14 @@ def mapped(thing: T, function: Callable[[Size], Any]) -> T:
 def _fields(kind: Any) -> list[str]:
     frozen = dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[union-attr]
     return [field.name for field in dataclasses.fields(kind)] if frozen else []
+
+
+def resolved(thing: T, sizes: Sequence[int]) -> T:
+    """At these values of its symbols."""
+    if not sizes:
+        return thing
+    value_of = Symbols(sizes).value_of
+    return mapped(thing, lambda size: value_of(size.expression))
 
 
 def sizes_in(thing: object) -> list[Size]:

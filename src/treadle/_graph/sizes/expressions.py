@@ -97,6 +97,20 @@ def _monomial(atoms: Iterable[Atom]) -> Monomial:
     return tuple(sorted(atoms, key=lambda x: -x.serial))
 
 
+def atoms_in(things: Iterable[Any]) -> set[Atom]:
+    """At any depth of expressions, and of tuples of them."""
+    found, left = set(), list(things)
+    while left:
+        if isinstance(thing := left.pop(), Polynomial):
+            left += itertools.chain(*thing.terms)
+        elif type(thing) is tuple:
+            left += thing
+        elif isinstance(thing, Atom) and thing not in found:
+            found.add(thing)
+            left += thing.operands
+    return found
+
+
 def leading(a: Expression) -> tuple[Monomial, int]:
     """The term with the latest atoms."""
     return max(terms_of(a).items(), key=lambda term: [x.serial for x in term[0]])

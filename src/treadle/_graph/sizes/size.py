@@ -91,12 +91,12 @@ class Size(_Integer):
 
     @property
     def is_spent(self) -> bool:
-        """Whether it has outlived its trace, and is now just the example."""
-        return self.symbols.traced and not self.symbols.in_use
+        """Whether it has left its trace, and is now just the example."""
+        return self.symbols.traced and symbols.CURRENT.get() is not self.symbols
 
     @property
     def _guarded(self) -> bool:
-        return self.symbols.in_use and not symbols.UNGUARDED.get()
+        return symbols.CURRENT.get() is self.symbols and not symbols.UNGUARDED.get()
 
     def _partner(self, other: Any) -> Expression | None:
         """The other operand, if an expression can be built with it."""
@@ -109,8 +109,7 @@ class Size(_Integer):
         return int(other) if isinstance(other, int | np.integer) else None
 
     def __index__(self) -> int:
-        if self.symbols.in_use:
-            self.symbols.assume(subtract(self.expression, self.example), "==")
+        self.symbols.assume(subtract(self.expression, self.example), "==")
         return self.example
 
     def __eq__(self, other: object) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from treadle._graph.sizes.arithmetic import sizes_in
 from treadle._graph.sizes.expressions import Atom, Polynomial, of_terms, subtract, terms_of
 from treadle._graph.sizes.size import Size
 from treadle._graph.sizes.symbols import Guard
@@ -12,8 +13,8 @@ Evaluate = Callable[[Sequence[int]], tuple[Any, ...] | None]
 
 def evaluator(guards: Sequence[Guard], wanted: Sequence[Any] = ()) -> Evaluate:
     """A function from the symbols' values to those of `wanted`, or to None if a guard fails."""
-    if not guards and not wanted:
-        return lambda _: ()
+    if not guards and not sizes_in(fixed := tuple(wanted)):
+        return lambda _: fixed
     lines: list[str] = []
     names: dict[Atom | Polynomial, str] = {}
     objects: dict[str, Any] = {}
@@ -72,3 +73,7 @@ def show(thing: Any) -> str:
         )
     grouped = isinstance(thing, Atom) and thing.kind == "quotient"
     return _spelled(thing, lambda x: f"({show(x)})" if grouped and " " in show(x) else show(x), "n{}")
+
+
+def show_sizes(sizes: Sequence[int]) -> str:
+    return ", ".join(f"n{number} = {size}" for number, size in enumerate(sizes))

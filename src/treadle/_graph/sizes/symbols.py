@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, cast
 
@@ -36,22 +35,14 @@ class Symbols:
 
     def __init__(self, examples: Sequence[int] = (), traced: bool = True, smallest: int = SMALLEST) -> None:
         self.examples, self.traced, self.smallest = list(examples), traced, smallest
-        self.in_use = False
         self.guards: dict[Guard, None] = {}
         """In order, since one may be what makes the next safe to compute."""
         self.memo: dict[Hashable, Any] = {}
         self._solved: dict[Atom, Expression] = {}
         self._values: dict[Atom, Any] = {}
 
-    @contextmanager
-    def used(self) -> Iterator[Symbols]:
-        try:
-            self.in_use = True
-            with Change(CURRENT, self), Change(UNGUARDED, False):
-                yield self
-        finally:
-            self.in_use = False
-            self.memo.clear()
+    def used(self) -> Change[Symbols | None]:
+        return Change(CURRENT, self)
 
     def new(self, example: int) -> int:
         """A size that takes any value from `smallest` on."""
@@ -104,11 +95,16 @@ class Symbols:
         self.guards[guard] = None
 
     def _solve(self, zero: Expression) -> None:
-        if isinstance(zero, Polynomial):
-            latest, common = expressions.leading(zero)[0][0], math.gcd(*zero.terms.values())
-            parts = isolate(expressions.quotient_by_number(zero, common), latest)
-            if parts and abs(parts[0]) == 1:
-                self._solved[latest] = expressions.multiply(parts[1], -parts[0])
+        """For a symbol if it can be, or else for the latest atom, which no other can be made of."""
+        if not isinstance(zero, Polynomial):
+            return
+        atoms = sorted({x for monomial in zero.terms for x in monomial}, key=lambda x: -x.serial)
+        nested = {x for outer in atoms for x in expressions.atoms_in(outer.operands)}
+        reduced = expressions.quotient_by_number(zero, math.gcd(*zero.terms.values()))
+        for x in *[x for x in atoms if x.kind == "symbol" and x not in nested], atoms[0]:
+            if (parts := isolate(reduced, x)) and abs(parts[0]) == 1:
+                self._solved[x] = expressions.multiply(parts[1], -parts[0])
+                return
 
     def simplest(self, thing: Any) -> Any:
         """The expression without atoms that equalities have settled, such as the second of two lengths."""

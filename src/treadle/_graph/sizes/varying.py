@@ -1,10 +1,10 @@
-"""Which axes of a function's arguments get symbolic sizes: those declared so, and those seen to change."""
+"""Which axes get symbolic sizes: those declared so, and those seen to change."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from treadle._graph.node import Shape
-from treadle._graph.sizes import SMALLEST, Symbols
+from treadle._graph.sizes.symbols import SMALLEST, Symbols
 
+Shape = tuple[int, ...]
 Pattern = tuple[Shape, ...]
 """Shapes, with `~n` for the size of symbol `n`."""
 Labels = Mapping[tuple[int, int], Hashable]
