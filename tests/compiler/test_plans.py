@@ -78,7 +78,7 @@ def test_convolutions_stay_channels_last_and_pack_constant_weights_once():
             x = functional.relu(functional.conv2d(x, weight))
         return functional.max_pool2d(x, 2).sum(axis=(2, 3))
 
-    profile = Staged(network, "cpu").profile(ones(1, 32, 8, 8))
+    profile = Staged(network, "cpu").profile(ones(1, 32, 32, 32))
     assert [step.kind for step in profile] == ["map", "gemm", "gemm", "gemm", "window", "reduce"]
 
 

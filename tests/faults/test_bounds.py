@@ -14,7 +14,8 @@ from tests.faults import children
 from tests.faults.guard_pages import ENDS, guarded
 from treadle._backends.codegen import targets
 from treadle._backends.codegen.frame import ABSOLUTE, ARENA, FIRST_BUFFER
-from treadle._backends.cpu import executable
+from treadle._backends.cpu import compiled
+from treadle._backends.cpu.launch import Table
 from treadle._tensor.staging import Staged
 from treadle.nn import functional
 
@@ -74,7 +75,7 @@ def kind_of(slot):
 
 def overrun(victim, end):
     """Move one kind of buffer by an element, or claim too little of it."""
-    prepare, shift = executable.prepare, {"start": -1, "end": 1}[end]
+    prepare, shift = compiled.prepare, {"start": -1, "end": 1}[end]
 
     def spoiled(step, locate, target):
         def misplace(view):
@@ -84,11 +85,17 @@ def overrun(victim, end):
         launch = prepare(step, misplace, target)
         if victim == "scratch":
             return replace(launch, scratch_bytes=launch.scratch_bytes // 2)
-        if victim == "table" and launch.tables:
-            return replace(launch, tables=[table[:-1] for table in launch.tables])
+        if victim == "table":
+            words = [
+                Table(shortened, (x.make, *x.recipe)) if type(x) is Table else x for x in launch.arguments
+            ]
+            return replace(launch, arguments=words)
         return launch
 
-    executable.prepare = spoiled
+    def shortened(make, *recipe):
+        return make(*recipe)[:-1]
+
+    compiled.prepare = spoiled
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with guarded(end):
         bias = tr.asarray(np.ones(70, np.float32))

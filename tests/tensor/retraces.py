@@ -3,4 +3,4 @@
 
 def traces(jitted):
     """Of a function that has been called, leaving out those that only confirmed a plan."""
-    return 1 + len(jitted._reasons)
+    return 1 + len(jitted._traces.reasons)

@@ -483,7 +483,7 @@ def test_a_function_is_replayed_again_once_its_state_is_at_rest():
     for n in range(70):
         scale = min(n, 35)
         assert function(tr.ones(1)).item() == scale
-    function._reasons.clear()
+    function._traces.reasons.clear()
     function(tr.ones(1))
     assert traces(function) == 1
 
