@@ -12,7 +12,7 @@ from treadle._backends.reference import compute
 from treadle._graph.dtypes import DType, bool_, int32, int64
 from treadle._graph.elementwise import Cast, Pointwise, cast
 from treadle._graph.indexing import Gather
-from treadle._graph.movement import Concat, Movement
+from treadle._graph.movement import Concat, Movement, Reshape
 from treadle._graph.node import Node, Shape, Sizes, constant
 from treadle._graph.reduction import Reduce
 from treadle._graph.sizes import greatest, least, sizes_in
@@ -48,6 +48,8 @@ def values_of(node: Node) -> Sequence[int] | None:
     """The elements in row-major order, if they are a few integers and no run is needed to know them."""
     if node.buffer is not None:
         return node.buffer.array.ravel().tolist() if node.dtype.kind in "iub" and node.size <= MOST else None
+    if isinstance(node.operation, Reshape):
+        return values_of(node.inputs[0])
     if node.operation == Cast(int32):
         values = values_of(node.inputs[0])
         return values if values and all(-(2**31) <= value < 2**31 for value in values) else None

@@ -68,6 +68,8 @@ def _checked_weight(call: str, weight: Any, device: str | None) -> Tensor:
     if isinstance(weight, Tensor) and weight.shape == ():
         weight = tr.asarray(weight, tr.float64, device)
         return tr.where(weight > 0, weight, 0)
+    if isinstance(weight, int) and weight >= 0:  # `float` would pin a batch size
+        return tr.asarray(weight, tr.float64, device)
     if isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf:
         return tr.asarray(float(weight), tr.float64, device)
     got = f"one of shape {weight.shape}" if hasattr(weight, "shape") and weight.shape else repr(weight)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.dtypes import DType
+from treadle._graph.node import Shape
 from treadle._tensor.neural import attention
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
@@ -88,10 +89,11 @@ class MultiheadAttention(Layer):
         biases, dtype, heads = [], self.out_proj.weight.dtype, self.num_heads
         if attn_mask is not None and not causal:
             per_head = (batch, heads, queries, keys)
-            shapes = {(queries, keys): (1, 1, queries, keys), (batch * heads, queries, keys): per_head}
+            shapes: list[tuple[Shape, Shape]]
+            shapes = [((queries, keys), (1, 1, queries, keys)), ((batch * heads, queries, keys), per_head)]
             biases.append(_as_bias("attn_mask", attn_mask, shapes, dtype))
         if key_padding_mask is not None:
-            shapes = {(batch, keys) if batched else (keys,): (batch, 1, 1, keys)}
+            shapes = [((batch, keys) if batched else (keys,), (batch, 1, 1, keys))]
             biases.append(_as_bias("key_padding_mask", key_padding_mask, shapes, dtype))
         bias = sum(biases[1:], biases[0]) if biases else None
 
@@ -157,12 +159,13 @@ class MultiheadAttention(Layer):
         return tr.concat([sequence, *extra], axis=1) if extra else sequence
 
 
-def _as_bias(name: str, mask: Tensor, shapes: dict[Any, Any], dtype: DType) -> Tensor:
-    """`shapes` maps each shape that the mask may have to the one in which it meets the scores."""
-    if mask.shape not in shapes:
-        allowed = " or ".join(map(str, shapes))
-        raise ShapeError(f"MultiheadAttention: {name} has shape {mask.shape}, but must have {allowed}")
-    return attention.as_bias(~mask if mask.dtype == tr.bool else mask, dtype).reshape(shapes[mask.shape])
+def _as_bias(name: str, mask: Tensor, shapes: Sequence[tuple[Shape, Shape]], dtype: DType) -> Tensor:
+    """`shapes` pairs each shape that the mask may have with the one in which it meets the scores."""
+    for given, wanted in shapes:
+        if mask.ndim == len(given) and mask.shape == given:
+            return attention.as_bias(~mask if mask.dtype == tr.bool else mask, dtype).reshape(wanted)
+    allowed = " or ".join(str(given) for given, _ in shapes)
+    raise ShapeError(f"MultiheadAttention: {name} has shape {mask.shape}, but must have {allowed}")
 
 
 class TransformerEncoderLayer(Module):

@@ -8,7 +8,7 @@ import numpy as np
 
 import treadle as tr
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, GradientError, ShapeError
-from treadle._graph import dtypes
+from treadle._graph import dtypes, sizes
 from treadle._graph.dtypes import ALL, INTEGERS, NUMBERS, DType, accumulator, float64, int64, uint64
 from treadle._graph.host import HostCall
 from treadle._graph.node import Shape
@@ -92,7 +92,8 @@ class Generator(Stream):
         low, high = (0, low) if high is None else (low, high)
         first, last = _bound("low", low, 0, dtype), _bound("high", high, 1, dtype)
         shape = draw_shape("integers", shape, first.shape, last.shape)
-        require("integers", "low < high", operator.lt, low=low, high=high)
+        if not (isinstance(low, int) and isinstance(high, int) and low < high):  # NumPy would pin a size
+            require("integers", "low < high", operator.lt, low=low, high=high)
         # Differences wrap, so as uint64 they are exact whatever the signs.
         start, reach = cast(first, uint64), cast(tr.maximum(last, first), uint64) - cast(first, uint64)
         return cast(start + _bits.up_to(reach, self._words(shape), self._words(shape)), dtype)
@@ -179,8 +180,10 @@ def _bound(label: str, value: Any, excess: int, dtype: DType) -> Tensor:
         raise DTypeError(f"integers: {label} must be an integer, not {value!r}")
     if isinstance(value, Tensor):
         return cast(value, dtype) - excess
-    exact = np.asarray(value).astype(object) - excess
     lowest, highest = dtypes.limits(dtype)
+    if type(value) is sizes.Size and lowest <= value - excess <= highest:
+        return asarray(value - excess, dtype)
+    exact = np.asarray(value).astype(object) - excess
     if np.any(exact < lowest) or np.any(exact > highest):
         raise ArgumentError(
             f"integers: {dtype} holds [{lowest}, {highest + 1}), which {label}={value} exceeds"

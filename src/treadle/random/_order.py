@@ -2,6 +2,7 @@
 
 import treadle as tr
 from treadle._graph.dtypes import int64
+from treadle._graph.sizes import late
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import flattened, gathered
 from treadle._tensor.tensor import Tensor
@@ -24,7 +25,7 @@ def rotate_grid(stream: Stream, size: int) -> Tensor:
 
     This is a Feistel network whose last row may be short: a bijection for any size, with nothing stored.
     """
-    shift = (size.bit_length() + 1) // 2
+    shift = int((late(int.bit_length)(size) + 1) // 2)
     width = 1 << shift
     full_rows, rest = divmod(size, width)
     amounts = stream._reserve(2 * ROUNDS * width)

@@ -62,16 +62,25 @@ def _by_growth(a: Polynomial) -> float:
 def _by_cases(a: Polynomial, depth: int) -> float:
     """Replace the latest atom by what it lies between."""
     latest = leading(a)[0][0]
+    if latest.kind == "quotient" and isinstance(latest.operands[1], Polynomial):
+        return _by_multiples(a, latest, depth)
     if latest.kind not in ("positive", "quotient") or not (parts := isolate(a, latest)):
         return -math.inf
     (factor, rest), inner, scale = parts, latest.operands[0], latest.operands[-1]
     if latest.kind == "positive":
         cases = lowest(rest, depth), lowest(add(rest, inner, factor), depth)
         return max(cases) if factor > 0 else min(cases)
-    if not isinstance(scale, int):
-        return -math.inf
     scaled = lowest(add(multiply(rest, scale), add(inner, 1 - scale) if factor > 0 else inner, factor), depth)
     return scaled if scaled == -math.inf else -(-scaled // scale)
+
+
+def _by_multiples(a: Polynomial, x: Atom, depth: int) -> float:
+    """`n // d * d` lies within `d` below `n`, which bounds a remainder."""
+    (n, d), part = x.operands, of_terms({m: factor for m, factor in a.terms.items() if x in m})
+    factor = exact_quotient(part, multiply(d, of_terms({(x,): 1})))
+    if not isinstance(factor, int) or lowest(d) < 1:
+        return -math.inf
+    return lowest(add(subtract(a, part), add(subtract(n, d), 1) if factor > 0 else n, factor), depth)
 
 
 def _by_factors(a: Polynomial, depth: int) -> float:

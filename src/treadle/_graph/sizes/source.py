@@ -72,7 +72,7 @@ def show(thing: Any) -> str:
             else getattr(thing, "__name__", str(thing))
         )
     grouped = isinstance(thing, Atom) and thing.kind == "quotient"
-    return _spelled(thing, lambda x: f"({show(x)})" if grouped and " " in show(x) else show(x), "n{}")
+    return _spelled(thing, lambda x: f"({show(x)})" if grouped and not show(x).isalnum() else show(x), "n{}")
 
 
 def show_sizes(sizes: Sequence[int]) -> str:

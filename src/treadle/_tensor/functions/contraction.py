@@ -11,6 +11,7 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError
 from treadle._graph.node import Shape
+from treadle._graph.sizes import CURRENT, example, late, mapped
 from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import Operand
 from treadle._tensor.functions.linear_algebra import diagonal, matmul, vecdot
@@ -22,6 +23,8 @@ __all__ = ["einsum"]
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _MOST_FOR_FULL_SEARCH = 5
+_Order = tuple[tuple[int, ...], ...]
+"""The places of the terms that each step contracts. Its result goes last."""
 
 
 class _Term(NamedTuple):
@@ -51,7 +54,8 @@ def einsum(subscripts: str, /, *operands: Operand, optimize: Any = True) -> Tens
             f"einsum: subscripts must be text like 'ij,jk->ik', not {type(subscripts).__name__}"
         )
     tensors = promote("einsum", *operands)
-    inputs, output, sizes, order = _plan(subscripts, tuple(x.shape for x in tensors))
+    plan = _plan if CURRENT.get() else _remembered_plan  # a cache would pin symbolic sizes
+    inputs, output, sizes, order = plan(subscripts, tuple(x.shape for x in tensors))
     if len(tensors) == 1 and set(inputs[0]) == set(output):  # nothing is summed, so NumPy gives a view
         x, letters = _diagonals(tensors[0], inputs[0])
         return permute_dims(x, tuple(map(letters.index, output)))
@@ -94,10 +98,7 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str]:
     return inputs, output
 
 
-@functools.lru_cache(maxsize=256)
-def _plan(
-    subscripts: str, shapes: tuple[Shape, ...]
-) -> tuple[list[str], str, dict[str, int], list[tuple[int, ...]]]:
+def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, dict[str, int], _Order]:
     inputs, output = _parse(subscripts, shapes)
     sizes: dict[str, int] = {}
     for letters, shape in zip(inputs, shapes, strict=True):
@@ -105,11 +106,26 @@ def _plan(
             if size != shape[letters.index(letter)] or (size != 1 and sizes.setdefault(letter, size) != size):
                 raise ShapeError(f"einsum: shapes {shapes} give one axis of {subscripts!r} two sizes")
     if len(shapes) < 3:
-        return inputs, output, sizes, [tuple(range(len(shapes)))]
+        return inputs, output, sizes, (tuple(range(len(shapes))),)
+    explicit = f"{','.join(inputs)}->{output}"
+    order = _cheapest(explicit, mapped(shapes, example))
+    int(_is_cheapest(order, explicit, shapes))  # a guard, since the order decides the rounding
+    return inputs, output, sizes, order
+
+
+_remembered_plan = functools.lru_cache(maxsize=256)(_plan)
+
+
+@functools.lru_cache(maxsize=256)
+def _cheapest(subscripts: str, shapes: tuple[Shape, ...]) -> _Order:
     search: Any = ("optimal" if len(shapes) <= _MOST_FOR_FULL_SEARCH else "greedy", 2**62)
     outlines = [np.broadcast_to(False, shape) for shape in shapes]
-    path, _ = np.einsum_path(f"{','.join(inputs)}->{output}", *outlines, optimize=search)
-    return inputs, output, sizes, path[1:]
+    return tuple(np.einsum_path(subscripts, *outlines, optimize=search)[0][1:])
+
+
+@late
+def _is_cheapest(order: _Order, subscripts: str, shapes: tuple[Shape, ...]) -> int:
+    return int(order == _cheapest(subscripts, shapes))
 
 
 def _simplified(x: Tensor, letters: str, sizes: dict[str, int]) -> _Term:

@@ -161,7 +161,7 @@ def linspace(
     [count], dtype = as_shape("linspace", integer("linspace", "num", num)), _or_float32(dtype)
     first, last = conversion.asarray(start, dtypes.float64), conversion.asarray(stop, dtypes.float64)
     place = positions((count, *broadcast_shapes("linspace", [first.shape, last.shape])), 0)
-    intervals = max(count - bool(endpoint), 1)
+    intervals = greatest(count - bool(endpoint), 1)
     # Halves cannot overflow, however far apart the ends are, and halving is exact.
     between = (place * ((last * 0.5 - first * 0.5) / intervals) + first * 0.5) * 2
     values = apply(Where(), place == 0, first, apply(Where(), place == intervals, last, between))

@@ -30,6 +30,7 @@ from treadle._graph.dtypes import (
     uint32,
     uint64,
 )
+from treadle._graph.sizes import Size
 from treadle._tensor.conversion import asarray, common_type
 from treadle._tensor.devices import choose_device
 from treadle._tensor.functions.arguments import Operand, check_option
@@ -121,7 +122,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype in which these tensors, dtypes and Python numbers would meet."""
     if not arrays_and_dtypes:
         raise ArgumentError("result_type: needs at least one tensor or dtype")
-    numbers = (builtins.bool, int, float, Number)
+    numbers = (builtins.bool, int, Size, float, Number)
     found = [_dtype_of(x) for x in arrays_and_dtypes if type(x) not in numbers]
     return common_type("result_type", found, set(map(type, arrays_and_dtypes)))
 

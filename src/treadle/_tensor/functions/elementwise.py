@@ -6,6 +6,7 @@ from collections.abc import Callable
 from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph import elementwise as table
+from treadle._graph.sizes import Size
 from treadle._tensor import views
 from treadle._tensor.conversion import alias, asarray, cast, elementwise, promote
 from treadle._tensor.dispatch import apply
@@ -178,11 +179,11 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 ** x2`."""
-    if type(x2) in (int, float) and type(x1) is not Number:
+    if type(x2) in (int, float, Size) and type(x1) is not Number:
         base, _ = promote("pow", x1, x2)
         if x2 < 0 and not dtypes.is_float(base.dtype):
             raise ArgumentError(f"pow: {base.dtype} cannot hold a negative power; write {x2}.0 for {x2}")
-        if x2 in _POWERS:
+        if x2 <= 3 and x2 in _POWERS:  # only a small size is pinned
             return _POWERS[x2](base)
     return elementwise(table.POW, x1, x2)
 
@@ -192,9 +193,9 @@ def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Tensor:
     x = beside(x, min, max)
     result = alias(x)
     lowest, highest = dtypes.limits(x.dtype)
-    if min is not None and not (type(min) is int and min < lowest):
+    if min is not None and not (type(min) in (int, Size) and min < lowest):
         result = elementwise(table.AT_LEAST, result, min)
-    if max is not None and not (type(max) is int and max > highest):
+    if max is not None and not (type(max) in (int, Size) and max > highest):
         result = elementwise(table.AT_MOST, result, max)
     same_kind = x.dtype != dtypes.bool_ and dtypes.is_float(result.dtype) == dtypes.is_float(x.dtype)
     return cast(result, x.dtype) if same_kind else result

@@ -10,6 +10,7 @@ from treadle._graph.indexing import Scatter
 from treadle._graph.movement import Concat, Reshape, Slice, along
 from treadle._graph.reduction import Scan
 from treadle._graph.shapes import with_axis, with_rank
+from treadle._graph.sizes import counted, greatest, same, sliced
 from treadle._tensor import tape, views
 from treadle._tensor.conversion import alias, asarray, cast, promote
 from treadle._tensor.dispatch import apply
@@ -20,13 +21,13 @@ from treadle._tensor.functions.arguments import (
     as_axis,
     as_lines,
     as_shape,
-    integer,
     integers,
     is_several,
 )
 from treadle._tensor.functions.indexing import take
 from treadle._tensor.functions.primitives import checked, filled, flattened, narrowed, reshaped, stretched
 from treadle._tensor.tensor import Tensor
+from treadle._tensor.tracing import read_sizes
 
 __all__ = ["concat", "concatenate", "hstack", "repeat", "roll", "split", "stack", "tile", "unstack", "vstack"]
 
@@ -89,11 +90,10 @@ class _Partition(tape.Entry):
 def _cut(x: Tensor, axis: int, cuts: Iterable[int]) -> list[Tensor]:
     """Slices whose gradients are joined. One by one, each would be padded to the whole size and added."""
     edges = itertools.pairwise((0, *cuts, x.shape[axis]))
-    spans = [range(x.shape[axis])[start:stop] for start, stop in edges]
+    spans = [sliced(counted(0, x.shape[axis]), slice(*pair)) for pair in edges]
     parts = [views.view(x, Slice(along(x.shape, axis, span))) for span in spans]
     shapes, dtype = [part.shape for part in parts], x.dtype
-    overlapping = sum(shape[axis] for shape in shapes) > x.shape[axis]
-    if overlapping or not parts[0].requires_grad:
+    if not parts[0].requires_grad or sum(shape[axis] for shape in shapes) > x.shape[axis]:  # or they overlap
         return parts
 
     def pull(found: dict[int, Tensor]) -> list[Tensor]:
@@ -141,7 +141,7 @@ def roll(x: Operand, /, shift: Sizes, axis: Axes = None) -> Tensor:
         raise ArgumentError(f"roll: shift {shift} and axis {axis} differ in length")
     result = alias(x)
     for distance, place in (itertools.product if len(shifts) != len(axes) else zip)(shifts, axes):
-        if cut := -distance % max(x.shape[place], 1):
+        if not same(cut := -distance % greatest(x.shape[place], 1), 0):
             result = joined([narrowed(result, place, cut, None), narrowed(result, place, 0, cut)], place)
     return result
 
@@ -167,7 +167,7 @@ def repeat(x: Operand, repeats: Operand, /, axis: int | None = None) -> Tensor:
         raise DTypeError(f"repeat: repeats must be integers, not {counts.dtype}")
     if counts.size != 1:
         return take(x, _owners(cast(counts, dtypes.int64)), axis)
-    count = _not_negative(integer("repeat", "repeats", counts.item()))
+    count = _not_negative(*read_sizes(counts))
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
     copies = stretched(reshaped(x, (*before, 1, *after)), as_shape("repeat", (*before, count, *after)))
     return reshaped(copies, with_axis(x.shape, axis, size * count))
@@ -181,7 +181,7 @@ def _not_negative(count: int) -> int:
 
 def _owners(counts: Tensor) -> Tensor:
     """Each `i`, `counts[i]` times: the number of runs that have ended by each position."""
-    total = _not_negative(int(counts.sum() | -cast((counts < 0).any(), dtypes.int64)))  # one read for both
+    total = _not_negative(*read_sizes(counts.sum() | -cast((counts < 0).any(), dtypes.int64)))  # one read
     ends = checked(apply(Scan("add", 0), counts), total + 1)
     marks = apply(
         Scatter("add"), filled((total + 1,), 0, ends.dtype), filled(ends.shape, 1, ends.dtype), ends

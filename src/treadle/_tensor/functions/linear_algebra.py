@@ -7,6 +7,7 @@ from treadle._errors import ArgumentError, ArgumentTypeError, AxisError, ShapeEr
 from treadle._graph import dtypes
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import Reshape, Slice, Transpose, Update, along
+from treadle._graph.sizes import counted, greatest, least
 from treadle._tensor import views
 from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
@@ -86,9 +87,9 @@ def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> 
     axes = as_axes("diagonal", (axis1, axis2), x.ndim)
     order = *(axis for axis in range(x.ndim) if axis not in axes), *axes
     *batch, rows, columns = (x.shape[axis] for axis in order)
-    count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    count = greatest(least(rows + least(offset, 0), columns - greatest(offset, 0)), 0)
     flat, start = (*batch, rows * columns), offset if offset > 0 else -offset * columns
-    span = Slice(along(flat, len(batch), range(start, flat[-1], columns + 1)[:count]))
+    span = Slice(along(flat, len(batch), counted(start, count, columns + 1)))
     refusal = "a diagonal, as in NumPy; write x[i, i] = values, with i = tr.arange(n)"
     return views.view(x, Transpose(order), Reshape(flat), span, refusal=refusal)
 
@@ -106,5 +107,5 @@ def diag(x: Operand, /, k: int = 0) -> Tensor:
     if x.ndim != 1:
         raise ShapeError(f"diag: shape {x.shape} is neither a vector nor a matrix; use diagonal")
     size = x.size + abs(k)
-    span = range(k if k > 0 else -k * size, size * size, size + 1)[: x.size]
+    span = counted(k if k > 0 else -k * size, x.size, size + 1)
     return reshaped(apply(Update((span,)), filled((size * size,), 0, x.dtype), x), (size, size))

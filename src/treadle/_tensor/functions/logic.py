@@ -4,6 +4,7 @@ import math
 
 from treadle._graph import dtypes
 from treadle._graph import elementwise as table
+from treadle._graph.sizes import Size
 from treadle._tensor.conversion import asarray, cast, elementwise, promote
 from treadle._tensor.functions.arguments import Operand
 from treadle._tensor.functions.primitives import widened
@@ -19,7 +20,7 @@ __all__ = [
 
 def _comparable(value: Operand, other: Operand) -> Operand:
     """A Python integer beyond the other operand's dtype compares like an infinity."""
-    if type(value) is int and not 0 <= value < 128 and isinstance(other, Tensor):
+    if ((type(value) is int and not 0 <= value < 128) or type(value) is Size) and isinstance(other, Tensor):
         lowest, highest = dtypes.limits(other.dtype)
         if not lowest <= value <= highest:
             return math.inf if value > 0 else -math.inf

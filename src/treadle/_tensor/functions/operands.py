@@ -3,7 +3,10 @@
 from typing import Any
 
 from treadle._graph.dtypes import float32, float64
+from treadle._graph.node import constant
+from treadle._graph.sizes import Size
 from treadle._tensor.conversion import asarray
+from treadle._tensor.devices import ANY
 from treadle._tensor.tensor import Number, Tensor
 
 
@@ -13,6 +16,11 @@ def beside(operand: Any, *others: Any) -> Tensor:
     if x.dtype == float32 and isinstance(operand, float | list | tuple) and any(map(_is_float64, others)):
         return asarray(operand, float64)
     return x
+
+
+def real(size: int) -> Any:
+    """A size that can meet Python floats, as in `1 / real(size)`, without being pinned."""
+    return Number(constant(size, float64), ANY) if type(size) is Size else size
 
 
 def _is_float64(other: Any) -> bool:

@@ -5,12 +5,14 @@ from typing import Any
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.movement import Update
 from treadle._graph.shapes import with_axis
+from treadle._graph.sizes import counted, same
 from treadle._tensor.conversion import alias, asarray
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, as_axis, check_option, integer
 from treadle._tensor.functions.joining import joined, tile
 from treadle._tensor.functions.primitives import flipped, narrowed, stretched
 from treadle._tensor.tensor import Tensor
+from treadle._tensor.tracing import read_sizes
 
 __all__ = ["pad"]
 
@@ -30,10 +32,10 @@ def pad(x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_value
         return _pad_constant(x, widths, asarray(constant_values, x.dtype))
     result = alias(x)
     for axis, (before, after) in enumerate(widths):
-        if (before or after) and not x.shape[axis]:
+        if not x.shape[axis] and (before or after):
             raise ShapeError(f"pad: axis {axis} of shape {x.shape} is empty, so only mode 'constant' fits")
-        head = [flipped(_beyond(flipped(result, axis), axis, before, mode), axis)] if before else []
-        tail = [_beyond(result, axis, after, mode)] if after else []
+        head = [] if same(before, 0) else [flipped(_beyond(flipped(result, axis), axis, before, mode), axis)]
+        tail = [] if same(after, 0) else [_beyond(result, axis, after, mode)]
         result = joined([*head, result, *tail], axis)
     return result
 
@@ -52,10 +54,11 @@ def _widths(pad_width: Any, ndim: int) -> Widths:
         return [chosen.get(axis, (0, 0)) for axis in range(ndim)]
     if not ndim:
         return []
-    given = _pairs("pad_width", asarray(pad_width), ndim).numpy()
-    rows = given.reshape(-1, given.shape[-1] if given.ndim else 1).tolist()
-    widths = [(integer("pad", "a width", row[0]), integer("pad", "a width", row[-1])) for row in rows]
-    if min(map(min, widths)) < 0:
+    given = _pairs("pad_width", asarray(pad_width), ndim)
+    values = [integer("pad", "a width", width) for width in read_sizes(given)]
+    each = given.shape[-1] if given.ndim else 1
+    widths = list(zip(values[::each], values[each - 1 :: each], strict=True))
+    if any(width < 0 for width in values):
         raise ArgumentError(f"pad: pad_width {pad_width} has a negative width; to crop, use a slice")
     return widths * (ndim // len(widths))
 
@@ -68,8 +71,8 @@ def _pad_constant(x: Tensor, widths: Widths, values: Tensor) -> Tensor:
             x = joined([head, x, tail], axis)
         return alias(x)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-    region = tuple(range(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True))
-    return alias(x) if shape == x.shape else apply(Update(region), stretched(values, shape), x)
+    region = tuple(counted(before, size) for size, (before, _) in zip(x.shape, widths, strict=True))
+    return alias(x) if same(shape, x.shape) else apply(Update(region), stretched(values, shape), x)
 
 
 def _beyond(x: Tensor, axis: int, width: int, mode: str) -> Tensor:

@@ -6,6 +6,7 @@ from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph.indexing import Scatter
 from treadle._graph.reduction import ArgSort, Sort
+from treadle._graph.sizes import least
 from treadle._tensor.conversion import alias, asarray, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, as_axis, as_lines, integer
@@ -83,7 +84,7 @@ def top_k(x: Operand, /, k: int, axis: int = -1, largest: bool = True) -> TopK:
 
 def _run_starts(ordered: Tensor) -> Tensor:
     """Whether each element differs from the one before it."""
-    return joined([filled((min(ordered.size, 1),), True, dtypes.bool_), ordered[1:] != ordered[:-1]], 0)
+    return joined([filled((least(ordered.size, 1),), True, dtypes.bool_), ordered[1:] != ordered[:-1]], 0)
 
 
 def unique_all(x: Operand, /) -> UniqueAll:

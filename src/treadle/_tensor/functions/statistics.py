@@ -17,7 +17,7 @@ from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis,
 from treadle._tensor.functions.elementwise import exp, log, square
 from treadle._tensor.functions.joining import joined
 from treadle._tensor.functions.logic import isfinite
-from treadle._tensor.functions.operands import beside
+from treadle._tensor.functions.operands import beside, real
 from treadle._tensor.functions.primitives import filled, narrowed, reshaped, stretched, widened
 from treadle._tensor.tensor import Tensor
 
@@ -120,10 +120,10 @@ def _variance(name: str, x: Tensor, axis: Axes, correction: float, ddof: float, 
     if correction and ddof:
         raise ArgumentError(f"{name}: correction and ddof are two names for one thing; give only one")
     axes = as_axes(name, axis, x.ndim)
-    count = _count(x, axes)
-    freedom = float(count - (correction or ddof))
+    count, spent = _count(x, axes), float(correction or ddof)
+    freedom = math.nan if not count > spent else real(count) - spent if spent else count
     squares = square(x - _fold("add", x, axes) / count)
-    return _fold("add", squares, axes, keepdims) / (freedom if freedom > 0 else math.nan)
+    return _fold("add", squares, axes, keepdims) / freedom
 
 
 def var(

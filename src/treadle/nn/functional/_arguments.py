@@ -64,7 +64,7 @@ def check_fraction(name: str, argument: str, value: float | Tensor) -> None:
 def per_axis(name: str, argument: str, value: Sizes, rank: int, least: int = 1) -> Shape:
     """One integer for each of `rank` axes, from one for all or one for each."""
     sizes = integers(name, argument, value)
-    if len(sizes) not in (1, rank) or min(sizes, default=least) < least:
+    if len(sizes) not in (1, rank) or any(size < least for size in sizes):
         raise ArgumentError(f"{name}: {argument} is one or {rank} integers of at least {least}, not {value}")
     return sizes * rank if len(sizes) == 1 else sizes
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle._errors import ArgumentError, ShapeError
+from treadle._graph.sizes import greatest
 from treadle._storage import Array
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import alias, asarray, cast
@@ -32,8 +33,8 @@ def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: float | N
     widths = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2], strict=True))
     if any(size + sum(pair) < 0 for size, pair in zip(x.shape, widths, strict=True)):
         raise ShapeError(f"pad: {pad} crops more than there is of shape {x.shape}")
-    growth = [(max(before, 0), max(after, 0)) for before, after in widths]
-    kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)
+    growth = [(greatest(before, 0), greatest(after, 0)) for before, after in widths]
+    kept = tuple(slice(greatest(-before, 0), after if after < 0 else None) for before, after in widths)
     if mode == "circular":  # PyTorch wraps what is left, but reflects and replicates before it crops
         return xp.pad(x[kept], growth, "wrap")
     return alias(xp.pad(x, growth, _PAD_MODES[mode], constant_values=0 if value is None else value)[kept])

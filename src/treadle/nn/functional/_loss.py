@@ -7,11 +7,12 @@ from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.composites import BinaryCrossEntropy, MaskGradient
 from treadle._graph.dtypes import DType
+from treadle._graph.sizes import example, mapped
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import check_option
-from treadle._tensor.functions.operands import beside
+from treadle._tensor.functions.operands import beside, real
 from treadle._tensor.neural import activation, loss
 from treadle._tensor.neural.common import is_zero, per_channel, widen
 from treadle._tensor.tensor import Tensor
@@ -49,7 +50,7 @@ def cross_entropy(
     logs = activation.log_softmax(widen(x), 1)
     shares = cast(target, logs.dtype)
     if not is_zero(label_smoothing):
-        shares = shares * (1 - label_smoothing) + label_smoothing / x.shape[1]
+        shares = shares * (1 - label_smoothing) + label_smoothing / real(x.shape[1])
     if weight is not None:
         shares = shares * per_channel(name, cast(weight, logs.dtype), x)
     return cast(loss.reduce(name, -xp.sum(logs * shares, axis=1), reduction), x.dtype)
@@ -72,7 +73,8 @@ def _pair(name: str, input: Any, target: Any, *, broadcast: bool) -> tuple[Tenso
     x = widen(scores)
     y = asarray(target, x.dtype)
     if x.shape != y.shape:
-        problem = f"{name}: the input has shape {x.shape} but the target {y.shape}"
+        ours, theirs = mapped((x.shape, y.shape), example)
+        problem = f"{name}: the input has shape {ours} but the target {theirs}"
         if not broadcast:
             raise ShapeError(f"{problem}; reshape one to match the other")
         warnings.warn(f"{problem}; they broadcast, which is rarely what is meant", stacklevel=4)

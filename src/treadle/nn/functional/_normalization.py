@@ -11,7 +11,7 @@ from treadle._tensor import functions as xp
 from treadle._tensor.autograd import no_grad
 from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import as_axes, integers
-from treadle._tensor.functions.operands import beside
+from treadle._tensor.functions.operands import beside, real
 from treadle._tensor.neural import normalization
 from treadle._tensor.neural.common import per_channel, spatial_axes, widen
 from treadle._tensor.tensor import Tensor
@@ -39,9 +39,8 @@ def _track(name: str, x: Tensor, axes: tuple[int, ...], mean: Any, variance: Any
     with no_grad():
         new_mean, new_variance = (xp.mean(values, axis=0) for values in normalization.moments(x, axes))
         mean._rebind(normalization.moving_average(mean, new_mean, momentum))
-        variance._rebind(
-            normalization.moving_average(variance, new_variance * (count / (count - 1)), momentum)
-        )
+        unbiased = new_variance * (real(count) / (count - 1))
+        variance._rebind(normalization.moving_average(variance, unbiased, momentum))
 
 
 def _frozen(
