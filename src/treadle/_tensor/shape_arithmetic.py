@@ -4,18 +4,19 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from treadle._backends.reference import compute
-from treadle._graph.dtypes import DType, bool_, int32, int64
+from treadle._graph.dtypes import DType, bool_, float64, int32, int64
 from treadle._graph.elementwise import Cast, Pointwise, cast
 from treadle._graph.indexing import Gather
 from treadle._graph.movement import Concat, Movement, Reshape
 from treadle._graph.node import Node, Shape, Sizes, constant
 from treadle._graph.reduction import Reduce
-from treadle._graph.sizes import greatest, least, sizes_in
+from treadle._graph.sizes import greatest, late, least, sizes_in
 
 MOST = 64
 _RULES: dict[str, Callable[..., Any]] = {
@@ -36,6 +37,25 @@ _RULES: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: a if condition else b,
     "cast": operator.pos,
 }
+
+
+def scaled(size: int, factor: float, dtype: DType = float64) -> int:
+    """`floor(size * factor)`, where the product is rounded to `dtype`: in float32, 10 * 0.7 is 7."""
+    exact = Fraction(factor)
+    if 1 in exact.as_integer_ratio():
+        return size * exact.numerator // exact.denominator
+    if sizes_in(size):
+        # Near enough to a simple fraction, the rounded product is whole just when the fraction's is.
+        unit, simple = float(np.finfo(dtype).eps), exact.limit_denominator(1 << 10)
+        near = -unit / 4 <= (exact - simple) / exact <= unit / 2
+        if near and (dtype == float64 or size * simple.numerator < 0.5 / unit):
+            return size * simple.numerator // simple.denominator
+    return _rounded_product(size, factor, dtype)
+
+
+@late
+def _rounded_product(size: int, factor: float, dtype: DType) -> int:
+    return int(dtype.type(size) * dtype.type(factor))
 
 
 def of_sizes(values: Sequence[int], shape: Shape, dtype: DType = int64) -> Node:

@@ -9,17 +9,16 @@ import numpy as np
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.dtypes import int64
 from treadle._graph.indexing import Scatter
-from treadle._graph.node import Shape
+from treadle._graph.sizes import greatest, least, same, sizes_in
 from treadle._graph.windows import Pool, PoolArgMax, Window
-from treadle._storage import Array
 from treadle._tensor import functions as xp
 from treadle._tensor.autograd import custom_gradient
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.dispatch import apply
-from treadle._tensor.functions.primitives import checked, filled, gathered, iota
-from treadle._tensor.neural import windows
+from treadle._tensor.functions.primitives import checked, filled, flattened, gathered, iota
+from treadle._tensor.neural import resize, tables, windows
 from treadle._tensor.neural.common import spatial_axes, widen
-from treadle._tensor.neural.resize import blend
+from treadle._tensor.neural.tables import Table
 from treadle._tensor.tensor import Tensor
 
 
@@ -35,11 +34,11 @@ def max_positions(x: Tensor, window: Window, column_major: bool = False) -> Tens
     """Where each maximum of `max_pool` lies, counted through the spatial axes of its own channel."""
     spatial = x.shape[2:]
     pitches = [math.prod(spatial[:i] if column_major else spatial[i + 1 :]) for i in range(window.rank)]
-    reads = [table * pitch for table, pitch in zip(windows.reads(window, spatial), pitches, strict=True)]
-    corners = functools.reduce(np.add.outer, [table[:, 0] for table in reads])
-    offsets = functools.reduce(np.add.outer, [table[0] - table[0, 0] for table in reads])
+    reads = [x * tables.integer(n) for x, n in zip(windows.reads(window, spatial), pitches, strict=True)]
+    corners = functools.reduce(lambda a, b: a[..., None] + b, [table[:, 0] for table in reads])
+    offsets = functools.reduce(lambda a, b: a[..., None] + b, [table[0] - table[0, 0] for table in reads])
     taps = cast(apply(PoolArgMax(window), x), int64)
-    return asarray(corners) + gathered(asarray(offsets.ravel()), taps)
+    return asarray(corners) + gathered(flattened(asarray(offsets)), taps)
 
 
 def average_pool(x: Tensor, window: Window, ceil: bool, count_padding: bool) -> Tensor:
@@ -48,15 +47,16 @@ def average_pool(x: Tensor, window: Window, ceil: bool, count_padding: bool) -> 
     reaching = windows.round_up(window, spatial) if ceil else window
     sums = sum_pool(widen(x), reaching)
     counted = window.padding if count_padding else window.unpadded.padding
+    if same(counted, reaching.padding):
+        return cast(sums / math.prod(window.size), x.dtype)
     per_axis = [
-        ((reads >= -before) & (reads < size + after)).sum(axis=1)
+        ((reads >= tables.integer(-before)) & (reads < tables.integer(size + after))).sum(axis=1)
         for reads, size, (before, after) in zip(
             windows.reads(reaching, spatial), spatial, counted, strict=True
         )
     ]
-    counts = np.maximum(functools.reduce(np.multiply.outer, per_axis), 1)
-    divisor = int(counts.max()) if counts.min() == counts.max() else asarray(counts, sums.dtype)
-    return cast(sums / divisor, x.dtype)
+    counts = np.maximum(functools.reduce(lambda a, b: a[..., None] * b, per_axis), 1)
+    return cast(sums / asarray(counts, sums.dtype), x.dtype)
 
 
 def power_pool(x: Tensor, window: Window, power: float) -> Tensor:
@@ -98,43 +98,39 @@ def unpool(name: str, values: Tensor, positions: Tensor, lead: int, size: int) -
     return apply(Scatter("set"), filled((count, size), 0, values.dtype), values, rows, columns)
 
 
-def _bins(size: int, count: int) -> tuple[Array, Array]:
+def _bins(size: int, count: int) -> tuple[Table, Table]:
     """The positions in each of `count` bins that cover `size`, and which of them are not just filler."""
     if not size:
         raise ShapeError("adaptive pooling: the input has an empty spatial axis")
-    starts, ends = np.arange(count) * size // count, -(np.arange(1, count + 1) * -size // count)
-    positions = np.add.outer(starts, np.arange((ends - starts).max(initial=1)))
-    return np.minimum(positions, ends[:, None] - 1), positions < ends[:, None]
-
-
-def _even_bins(spatial: Shape, counts: Sequence[int]) -> Window | None:
-    if not all(size and count and size % count == 0 for size, count in zip(spatial, counts, strict=True)):
-        return None
-    return windows.tiles(tuple(size // count for size, count in zip(spatial, counts, strict=True)))
+    count_or_one = greatest(count, 1)
+    edges, parts = tables.arange(count)[:, None] * tables.integer(size), tables.integer(count_or_one)
+    starts, ends = edges // parts, (edges + tables.integer(size + count - 1)) // parts
+    positions = starts + resize.taps(size // count_or_one + least(size % count_or_one, 2))
+    return np.minimum(positions, ends - 1), positions < ends
 
 
 def adaptive_average_pool(x: Tensor, counts: Sequence[int]) -> Tensor:
-    if set(counts) == {1}:
+    if all(count == 1 for count in counts):
         return global_average_pool(x)
-    if window := _even_bins(x.shape[2:], counts):
-        return average_pool(x, window, ceil=False, count_padding=True)
-    y = widen(x)
+    y, area = widen(x), np.ones((), np.int64)
     for axis, count in enumerate(counts, 2):
         positions, inside = _bins(x.shape[axis], count)
-        y = blend(y, axis, positions, inside / inside.sum(axis=1, keepdims=True))
-    return cast(y, x.dtype)
+        y, area = resize.blend(y, axis, positions, inside), area[..., None] * inside.sum(axis=1)
+    return cast(y / asarray(area, y.dtype), x.dtype)
 
 
 def adaptive_max_pool(x: Tensor, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The maxima, and their positions as `max_positions` counts them."""
-    if window := _even_bins(x.shape[2:], counts):
+    axes = tuple(zip(x.shape[2:], counts, strict=True))
+    if not sizes_in(axes) and all(size and count and size % count == 0 for size, count in axes):
+        window = windows.tiles(tuple(size // count for size, count in axes))
         return max_pool(x, window), max_positions(x, window)
-    table: Array = np.zeros((1, 1), np.int64)  # [bin, tap], over the axes so far
-    for size, count in zip(x.shape[2:], counts, strict=True):
-        table = table[:, None, :, None] * size + _bins(size, count)[0][:, None, :]
+    table: Table = np.zeros((1, 1), np.int64)  # [bin, tap], over the axes so far
+    for size, count in axes:
+        table = table[:, None, :, None] * tables.integer(size) + _bins(size, count)[0][:, None, :]
         table = table.reshape(table.shape[0] * count, table.shape[2] * table.shape[3])
     flat = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
     taps = xp.argmax(flat[..., asarray(table)], axis=-1)
-    positions = gathered(asarray(table), iota(len(table)), taps)
+    positions = gathered(asarray(table), iota(table.shape[0]), taps)
     shape = *x.shape[:2], *counts
     return xp.take_along_axis(flat, positions, axis=-1).reshape(shape), positions.reshape(shape)

@@ -1,28 +1,28 @@
 """Resizing, one axis at a time.
 
 A front end says where each output element lies on the input's axis, with element i at coordinate i.
-That depends only on shapes, so the positions and weights are tables made while the graph is built.
+That depends only on shapes, so the positions and weights are `tables`. A shortcut that
+only a fixed table shows must leave the bits as they are.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
-from treadle._storage import Array
+from treadle._graph.sizes import Size, ceiling, greatest, same
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray
-from treadle._tensor.functions.primitives import narrowed
-from treadle._tensor.neural.common import along, split_axis, weigh
+from treadle._tensor.functions.primitives import gathered, moved, narrowed, stretched
+from treadle._tensor.modes import RECORDING
+from treadle._tensor.neural import tables
+from treadle._tensor.neural.common import along, split_axis
+from treadle._tensor.neural.tables import ONE, Ratio, Table
 from treadle._tensor.tensor import Tensor
-
-Values = TypeVar("Values", Array, Tensor)
 
 MOST_UNROLLED_TAPS = 4
 """Up to a cubic's taps, a sum is spelled out so that it stays elementwise."""
@@ -34,8 +34,8 @@ LEAST_WEIGHT = 1e-10
 class Linear:
     radius = 1
 
-    def __call__(self, distance: Array) -> Array:
-        return (1 - distance).clip(min=0)
+    def __call__(self, distance: Table) -> Table:
+        return np.maximum(1 - distance, 0)
 
 
 @dataclass(frozen=True)
@@ -45,94 +45,121 @@ class Cubic:
     slope: float = -0.75
     radius = 2
 
-    def near(self, distance: Values) -> Values:
-        weight: Values = (distance * (self.slope + 2) - (self.slope + 3)) * distance * distance + 1
-        return weight
+    def near(self, distance: Table) -> Table:
+        return (distance * (self.slope + 2) - (self.slope + 3)) * distance * distance + 1
 
-    def far(self, distance: Values) -> Values:
-        weight: Values = (((distance - 5) * distance + 8) * distance - 4) * self.slope
-        return weight
+    def far(self, distance: Table) -> Table:
+        return (((distance - 5) * distance + 8) * distance - 4) * self.slope
 
-    def __call__(self, distance: Array) -> Array:
-        return np.select([distance <= 1, distance < 2], [self.near(distance), self.far(distance)])
+    def __call__(self, distance: Table) -> Table:
+        outer = tables.where(distance < 2, self.far(distance), 0)
+        return tables.where(distance <= 1, self.near(distance), outer)
 
 
-def pick(x: Tensor, positions: Mapping[int, Array]) -> Tensor:
-    """The elements at whole-numbered `positions` along each axis, the nearest end for those outside."""
-    counts = [1] * x.ndim
-    for axis, unclipped in positions.items():
-        size = x.shape[axis]
-        wanted = np.clip(unclipped, 0, size - 1).astype(np.int64)
-        if size and np.array_equal(wanted, np.arange(size).repeat(len(wanted) // size)):
-            counts[axis] = len(wanted) // size
+def repeats(scale: Ratio) -> int | None:
+    """The scale, if it is known to be a whole number. Nearest elements are then mostly a `repeat`."""
+    new, old = scale
+    # A gather gives the same values, but from three terms on its gradient adds them in another order.
+    whole = same(new % old, 0) or (RECORDING.get() and new >= 3 * old and new % old == 0)
+    return new // old if whole else None
+
+
+def repeat(x: Tensor, axis: int, count: int) -> Tensor:
+    """Each element `count` times, with no index table."""
+    if same(count, 1):
+        return x
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = stretched(split_axis(x, axis, size, 1), (*before, size, count, *after))
+    return spread.reshape(*before, size * count, *after)
+
+
+def pick(x: Tensor, positions: Mapping[int, Table | int]) -> Tensor:
+    """The elements at whole-numbered `positions` along each axis, the nearest end for those outside.
+
+    An integer stands for each element so many times.
+    """
+    counts = {}
+    for axis, wanted in positions.items():
+        if isinstance(wanted, int):
+            counts[axis] = wanted
+        elif x.shape[axis] == 1:
+            counts[axis] = wanted.shape[0]
         else:
-            x = _select(x, axis, wanted)
-    return _repeat_each(x, counts)
+            x = _select(x, axis, tables.clip(wanted.astype(np.int64), x.shape[axis] - 1))
+    for axis, count in counts.items():
+        x = repeat(x, axis, count)
+    return x
 
 
-def _repeat_each(x: Tensor, counts: Sequence[int]) -> Tensor:
-    """Each element `counts[axis]` times along every axis, with no index tables."""
-    pairs = list(zip(x.shape, counts, strict=True))
-    apart = x.reshape([n for size, count in pairs for n in ((size, 1) if count != 1 else (size,))])
-    spread = [n for size, count in pairs for n in ((size, count) if count != 1 else (size,))]
-    return xp.broadcast_to(apart, tuple(spread)).reshape([size * count for size, count in pairs])
+def corner_to_corner(old: int, new: int) -> Table:
+    """Evenly spaced coordinates from the first element to the last."""
+    return tables.arange(new, np.float64) * tables.real(old - 1) / tables.real(greatest(new - 1, 1))
 
 
 def interpolate(
     x: Tensor,
     axis: int,
-    coordinates: Array,
+    coordinates: Table,
     kernel: Linear | Cubic,
-    stretch: float = 1.0,
+    stretch: Ratio = ONE,
     exclude_outside: bool = False,
 ) -> Tensor:
     """The values at `coordinates`. A `stretch` above 1 widens the kernel, against aliasing.
 
     Taps that fall outside read the nearest end, or with `exclude_outside` take no part.
     """
-    if not len(coordinates):  # the scale may then be tiny, and the kernel vast
+    if not coordinates.shape[0]:  # the scale may then be tiny, and the kernel vast
         return narrowed(x, axis, 0, 0)
-    size, radius = x.shape[axis], math.ceil(kernel.radius * stretch)
-    positions = np.add.outer(np.floor(coordinates).astype(np.int64), np.arange(1 - radius, 1 + radius))
-    weights = kernel(abs(positions - coordinates[:, None]) / stretch)
-    clipped = np.clip(positions, 0, size - 1)
+    last, width = x.shape[axis] - 1, stretch.value
+    firsts = np.floor(coordinates - kernel.radius * width).astype(np.int64) + 1
+    positions = firsts[:, None] + taps(ceiling(2 * kernel.radius * stretch.numerator, stretch.denominator))
+    weights = kernel(abs(positions.astype(np.float64) - coordinates[:, None]) / width)
+    weights = tables.where(abs(weights) < LEAST_WEIGHT, 0, weights)
+    clipped = tables.clip(positions, last)
     if exclude_outside:
-        weights = weights * (positions == clipped)
-    weights = np.where(abs(weights) < LEAST_WEIGHT, 0, weights)
-    if weights.min() < 0:  # an infinity at an end, read twice with opposite signs, would turn into NaN
-        weights = _merged(clipped, weights)
-    totals = weights.sum(axis=1, keepdims=True)
-    used = weights.any(axis=0)
-    return blend(x, axis, clipped[:, used], weights[:, used] / np.where(totals, totals, 1))
+        weights = tables.where(positions == clipped, weights, 0)
+    elif isinstance(kernel, Cubic):  # an infinity at an end, read with both signs, would turn into NaN
+        weights = _moved_inside(positions, weights, tables.integer(last))
+    totals = tables.row_sums(weights)
+    return blend(x, axis, clipped, weights / tables.where(totals == 0, 1, totals))
 
 
-def _merged(positions: Array, weights: Array) -> Array:
-    """Of the taps that read one position, the first has all their weight."""
-    merged = np.zeros_like(weights)
-    starts = np.diff(positions, prepend=-1) != 0
-    merged[starts] = np.add.reduceat(weights.ravel(), np.flatnonzero(starts))
-    return merged
+def _moved_inside(positions: Table, weights: Table, last: Table) -> Table:
+    """The tap at each end takes the weight of those beyond it."""
+    inside = tables.where((positions >= 0) & (positions <= last), weights, 0)
+    for end, beyond in (0, positions < 0), (last, positions > last):
+        inside = inside + tables.where(positions == end, tables.row_sums(tables.where(beyond, weights, 0)), 0)
+    return inside
 
 
-def blend(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
+def taps(count: int) -> Table:
+    """The numbers of at least `count` taps, for a `blend`. Those to spare must get no weight."""
+    return tables.arange(MOST_UNROLLED_TAPS if type(count) is Size and count <= MOST_UNROLLED_TAPS else count)
+
+
+def blend(x: Tensor, axis: int, positions: Table, weights: Table) -> Tensor:
     """Weighted sums along an axis. Both tables are `[output, tap]`. A weight of zero reads nothing."""
-    if weights.shape[1] == 1 and (weights == 1).all():
-        return pick(x, {axis: positions[:, 0]})
-    if 0 < weights.shape[1] <= MOST_UNROLLED_TAPS:
-        taps = zip(positions.T, weights.T, strict=True)
-        return functools.reduce(operator.add, [_weighted(x, axis, *tap) for tap in taps])
-    products = _weighted(x, axis, positions.ravel(), weights.ravel())
-    return xp.sum(split_axis(products, axis, *weights.shape), axis=axis + 1)
+    if (count := weights.shape[1]) > MOST_UNROLLED_TAPS:
+        products = _weighted(x, axis, positions.reshape(weights.size), weights.reshape(weights.size))
+        return xp.sum(split_axis(products, axis, *weights.shape), axis=axis + 1)
+    used = [tap for tap in range(count) if not tables.is_everywhere(weights[:, tap], 0)] or [0]
+    return functools.reduce(operator.add, [_weighted(x, axis, positions[:, n], weights[:, n]) for n in used])
 
 
-def _weighted(x: Tensor, axis: int, positions: Array, weights: Array) -> Tensor:
-    values, shares = _select(x, axis, positions), along(asarray(weights, x.dtype), axis, x.ndim)
-    return values * shares if weights.all() else weigh(values, shares)
+def _weighted(x: Tensor, axis: int, positions: Table, weights: Table) -> Tensor:
+    values = _select(x, axis, positions)
+    if tables.is_everywhere(weights, 1):
+        return values
+    shares = along(asarray(weights, x.dtype), axis, x.ndim)
+    if tables.is_everywhere(weights != 0, True):
+        return values * shares
+    return xp.where(shares == 0, -0.0, values * shares)  # which, unlike 0.0, leaves every sum as it is
 
 
-def _select(x: Tensor, axis: int, positions: Array) -> Tensor:
-    """Like `take`, but evenly rising positions are a slice."""
-    steps = np.unique(np.diff(positions))
-    if len(steps) == 1 and steps[0] > 0:
-        return narrowed(x, axis, int(positions[0]), int(positions[-1]) + 1, int(steps[0]))
-    return xp.take(x, positions, axis=axis)
+def _select(x: Tensor, axis: int, positions: Table) -> Tensor:
+    """Like `take` for positions in range, but evenly rising ones are a slice."""
+    if not isinstance(positions, Tensor):
+        steps = np.unique(np.diff(positions))
+        if len(steps) == 1 and steps[0] > 0:
+            return narrowed(x, axis, int(positions[0]), int(positions[-1]) + 1, int(steps[0]))
+    return moved(gathered(moved(x, [axis], 0), asarray(positions)), [0], axis)

@@ -12,10 +12,12 @@ import numpy as np
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import int64
 from treadle._graph.node import Shape
+from treadle._graph.sizes import greatest
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.arguments import check_option
-from treadle._tensor.functions.primitives import gathered, iota
+from treadle._tensor.functions.primitives import filled, gathered, iota, stretched
+from treadle._tensor.neural import tables
 from treadle._tensor.neural.activation import hard_tanh
 from treadle._tensor.neural.common import along, weigh, widen
 from treadle._tensor.neural.resize import Cubic
@@ -81,9 +83,9 @@ def grid_sample(x: Tensor, grid: Tensor, mode: Mode, padding: Padding, align_cor
     check_option("grid_sample", "padding_mode", padding, get_args(Padding))
     taps_by_axis = []
     for axis, size in enumerate(x.shape[2:]):
-        reach = (size - 1 if align_corners else size) / 2
-        coordinate = (widen(grid)[..., rank - 1 - axis] + 1) * reach + ((size - 1) / 2 - reach)
-        confine = functools.partial(_confine, size=size, reach=reach, padding=padding)
+        first, span = (0, size - 1) if align_corners else (-0.5, size)
+        coordinate = (widen(grid)[..., rank - 1 - axis] + 1) * (tables.real(span) / 2) + first
+        confine = functools.partial(_confine, size=size, first=first, span=span, padding=padding)
         if mode == "cubic":
             taps_by_axis.append([(confine(position), weight) for position, weight in taps(coordinate, mode)])
         else:
@@ -92,14 +94,13 @@ def grid_sample(x: Tensor, grid: Tensor, mode: Mode, padding: Padding, align_cor
     return cast(y, x.dtype)
 
 
-def _confine(coordinate: Tensor, size: int, reach: float, padding: Padding) -> Tensor:
-    """Bring a coordinate inside. The mirrors stand `reach` from the centre."""
+def _confine(coordinate: Tensor, size: int, first: float, span: int, padding: Padding) -> Tensor:
+    """Bring a coordinate inside. One mirror stands at `first`, and the other `span` further on."""
     if padding == "zeros":
         return coordinate
-    if padding == "reflection" and reach:
-        first = (size - 1) / 2 - reach
-        phase = abs(coordinate - first) % (4 * reach)
-        coordinate = xp.where(phase < 2 * reach, phase, 4 * reach - phase) + first
+    if padding == "reflection" and span:
+        phase = abs(coordinate - first) % (2 * span)
+        coordinate = xp.where(phase < span, phase, 2 * span - phase) + first
     return hard_tanh(coordinate, 0, size - 1)
 
 
@@ -111,8 +112,11 @@ def affine_grid(theta: Tensor, shape: Shape, align_corners: bool) -> Tensor:
             f"affine_grid: theta {theta.shape} and size {shape} do not fit: "
             "[batch, channels, height, width] needs matrices of [batch, 2, 3]"
         )
-    axes = [(2 * np.arange(n) + 1 - n) / max(n - 1 if align_corners else n, 1) for n in spatial]
-    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(spatial)], axis=-1)
-    wide = widen(theta)
-    grid = asarray(points.reshape(math.prod(spatial), rank + 1), wide.dtype) @ wide.mT
+    wide, columns = widen(theta), []
+    for axis, size in enumerate(spatial):
+        steps = 2 * tables.arange(size, np.float64) + tables.real(1 - size)
+        line = steps / tables.real(greatest(size - 1 if align_corners else size, 1))
+        columns.append(stretched(along(asarray(line, wide.dtype), axis, rank), spatial))
+    points = xp.stack([*columns[::-1], filled(spatial, 1, wide.dtype)], axis=-1)
+    grid = points.reshape(math.prod(spatial), rank + 1) @ wide.mT
     return cast(grid.reshape(shape[0], *spatial, rank), theta.dtype)

@@ -4,17 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from treadle._errors import ShapeError
 from treadle._graph import windows
 from treadle._graph.composite import Composite
 from treadle._graph.node import Node, Shape
-from treadle._graph.sizes import greatest
+from treadle._graph.sizes import Size, greatest, least
 from treadle._graph.windows import Window
-from treadle._storage import Array
 from treadle._tensor.dispatch import apply
 from treadle._tensor.neural.common import rounded_once
+from treadle._tensor.neural.tables import Table, arange, integer
 from treadle._tensor.tensor import Tensor
 
 
@@ -55,8 +53,15 @@ def pad_same(window: Window, spatial: Shape, extra_first: bool = False) -> Windo
 
 def round_up(window: Window, spatial: Shape) -> Window:
     """Padded for one more, overhanging place, wherever that would start before the input ends."""
-    axes = zip(overhang(window, spatial), window.padding, window.span, strict=True)
-    return extend(window, [more if after + more < span else 0 for more, (_, after), span in axes])
+    axes = zip(overhang(window, spatial), window.stride, window.padding, window.span, strict=True)
+    # Padding that no place reaches does no harm, so a symbolic size takes the most that any size needs.
+    return extend(
+        window,
+        [
+            least(step - 1 if type(more) is Size else more, greatest(span - 1 - after, 0))
+            for more, step, (_, after), span in axes
+        ],
+    )
 
 
 def transposed_size(window: Window, places: Shape, extra: Shape) -> Shape:
@@ -69,10 +74,10 @@ def transposed_size(window: Window, places: Shape, extra: Shape) -> Shape:
     )
 
 
-def reads(window: Window, spatial: Shape) -> list[Array]:
+def reads(window: Window, spatial: Shape) -> list[Table]:
     """For each axis, the position that is read at `[place, tap]`."""
     return [
-        np.add.outer(np.arange(count) * step - before, np.arange(size) * gap)
+        arange(count)[:, None] * integer(step) - integer(before) + arange(size) * integer(gap)
         for count, size, step, gap, (before, _) in zip(
             window.places("pool", spatial),
             window.size,

@@ -8,18 +8,21 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.sizes import greatest
-from treadle._storage import Array
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import alias, asarray, cast
 from treadle._tensor.functions.arguments import check_option
-from treadle._tensor.neural import blocks, pooling, resize, sampling
+from treadle._tensor.neural import blocks, pooling, resize, sampling, tables
 from treadle._tensor.neural.common import widen
+from treadle._tensor.neural.tables import ONE, Ratio, Table
+from treadle._tensor.shape_arithmetic import scaled
 from treadle._tensor.tensor import Tensor
 from treadle.nn.functional._arguments import Sizes, floating, per_axis
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _SAMPLING_MODES: dict[str, sampling.Mode] = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
+_MOST_EVEN_REPEATS = 40
+"""In float32, 41 * (1 / 41) falls short of 1."""
 
 
 def pad(input: Any, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -55,10 +58,11 @@ def interpolate(
     counts, steps = _targets(x.shape[2:], size, scale_factor, bool(recompute_scale_factor))
     # Whatever the factor, some of PyTorch's modes go by the sizes where an axis stays or doubles.
     shortcuts = {"nearest": (1, 2), "nearest-exact": (), "bicubic": (1,) if antialias else ()}.get(mode, (1,))
-    steps = [
-        old / new if new / old in shortcuts else step
-        for old, new, step in zip(x.shape[2:], counts, steps, strict=True)
-    ]
+    if size is None and not recompute_scale_factor:
+        steps = [
+            next((Ratio(1, times) for times in shortcuts if new == times * old), step)
+            for old, new, step in zip(x.shape[2:], counts, steps, strict=True)
+        ]
     targets = list(zip(range(2, x.ndim), counts, steps, strict=True))
     if mode.startswith("nearest"):
         shift = 0.5 if mode == "nearest-exact" else 0
@@ -70,11 +74,12 @@ def interpolate(
     y = widen(x)
     for axis, count, step in targets:
         if align_corners:
-            step = (x.shape[axis] - 1) / (count - 1) if count > 1 else 0
+            step = Ratio(x.shape[axis] - 1, count - 1) if count > 1 else Ratio(0, 1)
         # With antialiasing, PyTorch keeps the half-pixel shift even when it aligns the corners.
         shift = 0 if align_corners and not antialias else 0.5
-        coordinates = (np.arange(count) + shift) * step - shift
-        y = resize.interpolate(y, axis, coordinates, kernel, max(step, 1) if antialias else 1, antialias)
+        coordinates = (tables.arange(count, np.float64) + shift) * step.value - shift
+        stretch = step if antialias and step.numerator > step.denominator else ONE
+        y = resize.interpolate(y, axis, coordinates, kernel, stretch, antialias)
     return alias(cast(y, x.dtype))
 
 
@@ -91,7 +96,7 @@ def _check_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: boo
 
 def _targets(
     spatial: Sequence[int], size: Sizes | None, scale_factor: Any, recompute: bool
-) -> tuple[Sequence[int], Sequence[float]]:
+) -> tuple[Sequence[int], Sequence[Ratio]]:
     """The new sizes, and the distances between new elements in terms of old ones."""
     if (size is None) == (scale_factor is None):
         raise ArgumentError("interpolate: give either size or scale_factor")
@@ -99,16 +104,20 @@ def _targets(
         factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * len(spatial)
         if len(factors) != len(spatial):
             raise ArgumentError(f"interpolate: scale_factor {scale_factor} does not fit sizes {spatial}")
-        size = [math.floor(old * factor) for old, factor in zip(spatial, factors, strict=True)]
+        if not all(0 < factor < math.inf for factor in factors):
+            raise ArgumentError(f"interpolate: scale_factor must be positive, not {scale_factor}")
+        size = [scaled(old, float(factor)) for old, factor in zip(spatial, factors, strict=True)]
     counts = per_axis("interpolate", "the new size", size, len(spatial))
     if scale_factor is None or recompute:
-        return counts, [old / count for old, count in zip(spatial, counts, strict=True)]
-    return counts, [1 / factor for factor in factors]
+        return counts, [Ratio(old, count) for old, count in zip(spatial, counts, strict=True)]
+    return counts, [Ratio(*float(factor).as_integer_ratio()).inverse for factor in factors]
 
 
-def _nearest(count: int, step: float, shift: float) -> Array:
+def _nearest(count: int, step: Ratio, shift: float) -> Table | int:
     """In float32, so that ties fall as PyTorch's do."""
-    return np.floor((np.arange(count, dtype=np.float32) + shift) * np.float32(step))
+    if (times := resize.repeats(step.inverse)) and times <= _MOST_EVEN_REPEATS:
+        return times
+    return np.floor((tables.arange(count, np.float32) + shift) * step.value)
 
 
 def grid_sample(

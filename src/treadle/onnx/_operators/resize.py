@@ -1,5 +1,6 @@
 """Resizing and sampling images."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.node import Shape
+from treadle._graph.sizes import greatest
 from treadle._limits import check_shape
-from treadle._storage import Array
-from treadle._tensor.neural import resize, sampling
+from treadle._tensor.neural import resize, sampling, tables
 from treadle._tensor.neural.common import along, widen
+from treadle._tensor.neural.tables import ONE, Ratio, Table, real
+from treadle._tensor.shape_arithmetic import scaled
 from treadle.onnx._operators.common import axes_of, cast, check_choice, integers
 from treadle.onnx._operators.registry import operator
 
@@ -26,56 +29,61 @@ TIE = 1e-6
 class _Axis:
     old: int
     new: int
-    scale: float
+    scale: Ratio
     start: float = 0.0
     end: float = 1.0
 
 
-def _half_pixel(x: Array, axis: _Axis) -> Array:
-    return (x + 0.5) / axis.scale - 0.5
+def _half_pixel(x: Table, axis: _Axis) -> Table:
+    return (x + 0.5) / axis.scale.value - 0.5
 
 
-def _symmetric(x: Array, axis: _Axis) -> Array:
-    scale = x.dtype.type(axis.scale)
-    offset = axis.old / 2 * (1 - axis.new / (axis.old * scale))
-    return np.asarray(offset + (x.astype(float) + 0.5) / scale - 0.5, x.dtype)
+def _symmetric(x: Table, axis: _Axis) -> Table:
+    scale, old = np.zeros(1, x.dtype) + axis.scale.value, real(axis.old)
+    offset = old / 2 * (1 - real(axis.new) / (old * scale))
+    return (offset + (x.astype(np.float64) + 0.5) / scale - 0.5).astype(x.dtype)
 
 
-def _crop(x: Array, axis: _Axis) -> Array:
-    last = axis.old - 1
+def _crop(x: Table, axis: _Axis) -> Table:
+    last = real(axis.old - 1)
     if axis.new == 1:
         return x + (axis.start + axis.end) / 2 * last
-    return axis.start * last + x * (axis.end - axis.start) * last / (axis.new - 1)
+    return axis.start * last + x * (axis.end - axis.start) * last / real(axis.new - 1)
 
 
 # Where each new position x lies among the old ones.
-_COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
+_COORDINATES: dict[str, Callable[[Table, _Axis], Table]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) if a.new > 1 else x,
-    "align_corners": lambda x, a: x * (a.old - 1) / max(a.new - 1, 1),
-    "asymmetric": lambda x, a: x / a.scale,
-    "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
+    "align_corners": lambda x, a: x * real(a.old - 1) / real(greatest(a.new - 1, 1)),
+    "asymmetric": lambda x, a: x / a.scale.value,
+    "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale.value,
     CROP: _crop,
 }
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x.astype(float) - 0.5 - TIE),
-    "round_prefer_ceil": lambda x: np.floor(x.astype(float) + 0.5 + TIE),
+_ROUNDINGS: dict[str, Callable[[Table], Table]] = {
+    "round_prefer_floor": lambda x: np.ceil(x.astype(np.float64) - 0.5 - TIE),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(np.float64) + 0.5 + TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_POLICIES: dict[str, Callable[[list[float]], float] | None] = {
-    "stretch": None,
-    "not_larger": min,
-    "not_smaller": max,
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("tf_half_pixel_for_nn", "floor"),
+    *itertools.product(
+        ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
+        ("round_prefer_floor", "round_prefer_ceil"),
+    ),
 }
+"""Under these, a whole scale repeats each element."""
+_POLICIES = "stretch", "not_larger", "not_smaller"
 
 
 def _floats(values: Tensor | Sequence[float] | None) -> list[float]:
     return list(map(float, values.numpy().ravel() if isinstance(values, Tensor) else values or ()))
 
 
-def _targets(old: Shape, scales: list[float], sizes: list[int], policy: str) -> tuple[list[int], list[float]]:
+def _targets(old: Shape, scales: list[float], sizes: list[int], policy: str) -> tuple[list[int], list[Ratio]]:
     """The new sizes and their scales."""
     check_choice("keep_aspect_ratio_policy", policy, _POLICIES)
     if sorted([len(scales), len(sizes)]) != [0, len(old)]:
@@ -84,14 +92,19 @@ def _targets(old: Shape, scales: list[float], sizes: list[int], policy: str) -> 
         )
     if not all(0 < scale < math.inf for scale in scales):
         raise ArgumentError(f"scales must be positive, not {scales}")
-    if scales:  # the product is taken in float32, where 10 * 0.7 is 7
-        return [int(np.float32(size) * np.float32(s)) for size, s in zip(old, scales, strict=True)], scales
+    if scales:
+        counts = [scaled(size, float(np.float32(s)), tr.float32) for size, s in zip(old, scales, strict=True)]
+        return counts, [Ratio(*scale.as_integer_ratio()) for scale in scales]
     if any(new < 0 or (new and not size) for new, size in zip(sizes, old, strict=True)):
         raise ShapeError(f"axes of sizes {old} cannot be resized to {sizes}")
-    scales = [new / size if size else 1.0 for new, size in zip(sizes, old, strict=True)]
-    if choose := _POLICIES[policy]:
-        return [int(choose(scales) * size + 0.5) for size in old], [choose(scales)] * len(old)
-    return sizes, scales
+    ratios = [Ratio(new, size) if size else ONE for new, size in zip(sizes, old, strict=True)]
+    if policy == "stretch":
+        return sizes, ratios
+    top, bottom = ratios[0]
+    for new, size in ratios[1:]:
+        if (new * bottom < top * size) == (policy == "not_larger"):
+            top, bottom = new, size
+    return [(2 * top * size + bottom) // (2 * bottom) for size in old], [Ratio(top, bottom)] * len(old)
 
 
 @operator("Resize", since=11)
@@ -124,26 +137,29 @@ def resize_image(
     changes = {
         number: axis
         for number, axis in zip(listed, map(_Axis, old, new, factors, box[:count], box[count:]), strict=True)
-        if axis != _Axis(axis.old, axis.old, 1.0)
+        if axis.scale.numerator != axis.scale.denominator or (axis.start, axis.end) != (0, 1)
     }
     check_shape("its result", [changes[n].new if n in changes else size for n, size in enumerate(x.shape)])
     # Nearest is found in float32, so that ties fall as onnxruntime's do.
     precision = np.float32 if mode == "nearest" else np.float64
-    places = {n: _COORDINATES[convention](np.arange(a.new, dtype=precision), a) for n, a in changes.items()}
+    places = {n: _COORDINATES[convention](tables.arange(a.new, precision), a) for n, a in changes.items()}
     if mode == "nearest":
-        y = resize.pick(x, {number: _ROUNDINGS[nearest_mode](at) for number, at in places.items()})
+        regular, rounded = (convention, nearest_mode) in _REPEATING, _ROUNDINGS[nearest_mode]
+        counts = {n: resize.repeats(axis.scale) if regular else None for n, axis in changes.items()}
+        y = resize.pick(x, {n: counts[n] or rounded(at) for n, at in places.items()})
     else:
         kernel = resize.Linear() if mode == "linear" else resize.Cubic(cubic_coeff_a)
         y = widen(x) if x.dtype.itemsize < 4 or x.dtype == tr.float32 else cast(x, tr.float64)
         for number, at in places.items():
-            stretch = 1 / changes[number].scale if antialias and 0 < changes[number].scale < 1 else 1
+            scale = changes[number].scale
+            stretch = scale.inverse if antialias and 0 < scale.numerator < scale.denominator else ONE
             y = resize.interpolate(y, number, at, kernel, stretch, bool(exclude_outside))
         y = cast(y if tr.isdtype(x.dtype, "real floating") else tr.round(y), x.dtype)
     if convention == CROP:
         filler = cast(tr.asarray(extrapolation_value), x.dtype)
         for number, at in places.items():
             y = tr.where(
-                along(tr.asarray((at < 0) | (at > changes[number].old - 1)), number, x.ndim), filler, y
+                along(tr.asarray((at < 0) | (at > real(changes[number].old - 1))), number, x.ndim), filler, y
             )
     return y
 

@@ -7,8 +7,9 @@ import numpy as np
 import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
-from treadle._tensor.neural import regions, resize
+from treadle._tensor.neural import regions, resize, tables
 from treadle._tensor.neural.common import split_axis, widen
+from treadle._tensor.shape_arithmetic import scaled
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._operators.common import channels_first, in_order, vector
 from treadle.compat.caffe2._operators.registry import FIRST, operator
@@ -52,12 +53,12 @@ def pad_image(x: Tensor, *, mode: str = "constant", value: float = 0.0, padding:
     return in_order(tr.pad(_image(x, padding.order), widths, mode, constant_values=value), padding.order)
 
 
-def _scaled(x: Tensor, given: Tensor | None, *stated: float) -> list[tuple[int, np.float32, int]]:
+def _scaled(x: Tensor, given: Tensor | None, *stated: float) -> list[tuple[int, float, int]]:
     """Each spatial axis with its scale and new size, which Caffe2 works out in float32."""
     scales = np.array(stated if given is None else vector("scales", given, 2).tolist(), np.float32)
     if not all(0 < scale < math.inf for scale in scales):
         raise ArgumentError(f"height_scale and width_scale must be positive, not {scales.tolist()}")
-    return [(axis, scale, int(np.float32(x.shape[axis]) * scale)) for axis, scale in enumerate(scales, 2)]
+    return [(n, scale, scaled(x.shape[n], scale, tr.float32)) for n, scale in enumerate(scales.tolist(), 2)]
 
 
 @operator("ResizeNearest", gradient=FIRST)
@@ -71,7 +72,10 @@ def resize_nearest(
 ) -> Tensor:
     x = _image(x, order)
     axes = _scaled(x, scales, height_scale, width_scale)
-    positions = {axis: np.floor(np.arange(size, dtype=np.float32) / scale) for axis, scale, size in axes}
+    positions = {
+        axis: np.floor(tables.arange(size, np.float32) / scale) if scale % 1 else int(scale)
+        for axis, scale, size in axes
+    }
     return in_order(resize.pick(x, positions), order)
 
 
@@ -91,7 +95,7 @@ def upsample_bilinear(
 ) -> Tensor:
     y = widen(_image(x, order))
     for axis, _, size in _scaled(y, scales, height_scale, width_scale):
-        y = resize.interpolate(y, axis, np.linspace(0, y.shape[axis] - 1, size), resize.Linear())
+        y = resize.interpolate(y, axis, resize.corner_to_corner(y.shape[axis], size), resize.Linear())
     return in_order(tr.astype(y, x.dtype), order)
 
 

@@ -5,10 +5,13 @@ from typing import Literal
 
 import numpy as np
 
+from treadle._graph.dtypes import float32
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
-from treadle._tensor.neural import pooling, regions, resize, sampling, windows
+from treadle._tensor.neural import pooling, regions, resize, sampling, tables, windows
 from treadle._tensor.neural.common import rounded_once, widen
+from treadle._tensor.neural.tables import Ratio, Table
+from treadle._tensor.shape_arithmetic import scaled
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.indexing import whole
 from treadle.compat.mxnet._operators.layers import deconvolution, window_over
@@ -35,21 +38,27 @@ def upsample(
         return deconvolution(
             *data, kernel=kernel, stride=stride, pad=pad, num_filter=groups, num_group=groups
         )
-    sizes = {2: height * scale, 3: width * scale}
     parts = [
-        resize.pick(x, {axis: np.arange(size) * image_shape(x)[axis] // size for axis, size in sizes.items()})
+        resize.pick(
+            x, {2: _nearest(image_shape(x)[2], height * scale), 3: _nearest(x.shape[3], width * scale)}
+        )
         for x in data
     ]
     return xp.concat(parts, 1) if multi_input_mode == "concat" else functools.reduce(xp.add, parts)
 
 
+def _nearest(old: int, new: int) -> Table | int:
+    times = old and resize.repeats(Ratio(new, old))
+    return times or tables.arange(new) * tables.integer(old) // tables.integer(new)
+
+
 def _resized(mode: str, old: int, size: int, scale: float | None) -> int:
     if mode.startswith("to_"):
-        return old if old % 2 == ("odd" in mode) else old + (1 if mode.endswith("up") else -1)
+        return old + (old + ("odd" in mode)) % 2 * (1 if mode.endswith("up") else -1)
     if scale is None:
         return size
-    odd = int(mode == "odd_scale" and old % 2)
-    return int(np.float32(scale) * (old - odd)) + odd
+    odd = old % 2 if mode == "odd_scale" else 0
+    return scaled(old - odd, float(np.float32(scale)), float32) + odd
 
 
 @operator("_contrib_BilinearResize2D")
@@ -75,8 +84,8 @@ def bilinear_resize(
         old = image_shape(data)[axis]
         new = _resized(mode, old, size, scale)
         require(new > 0, f"an axis cannot be resized to {new}")
-        centres = (np.arange(new) + 0.5) * (old / new) - 0.5
-        coordinates = np.linspace(0, old - 1, new) if align_corners or new == 1 else centres
+        centres = (tables.arange(new, np.float64) + 0.5) * Ratio(old, new).value - 0.5
+        coordinates = resize.corner_to_corner(old, new) if align_corners or new == 1 else centres
         y = resize.interpolate(y, axis, coordinates, resize.Linear())
     return cast(y, data.dtype)
 
