@@ -14,6 +14,7 @@ from treadle._graph.sizes.arithmetic import (
     same,
     sizes_in,
     unguarded,
+    whichever,
 )
 from treadle._graph.sizes.size import Size
 from treadle._graph.sizes.source import Evaluate, evaluator, show, show_sizes
@@ -48,5 +49,6 @@ __all__ = [
     "sliced",
     "taken",
     "unguarded",
+    "whichever",
 ]
 # fmt: on

@@ -51,6 +51,11 @@ def least(a: int, b: int) -> int:
     return a + b - greatest(a, b)
 
 
+def whichever(test: int, a: int, b: int) -> int:
+    """`a if test >= 0 else b`. A plan guards the choice, and an export computes it."""
+    return test.symbols.choose(test, a, b) if type(test) is Size else a if test >= 0 else b
+
+
 def ceiling(a: int, b: int) -> int:
     return (a + b - 1) // b
 

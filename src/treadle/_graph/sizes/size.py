@@ -21,7 +21,7 @@ def _pinning(function: Callable[..., Any], reflected: bool = False) -> Callable[
     def method(self: Size, *others: Any) -> Any:
         if others and hasattr(others[0], "__array_namespace__") and not isinstance(others[0], _NUMPY):
             return NotImplemented  # a tensor can carry the size
-        return function(*others, int(self)) if reflected else function(int(self), *others)
+        return self.symbols.call(function, *((*others, self) if reflected else (self, *others)))
 
     return method
 
@@ -57,11 +57,12 @@ def _order(plain: Callable[[Any, Any], bool], sign: int, margin: int) -> Method:
         if (theirs := self._partner(other)) is None:
             return pinning(self, other)
         answer = plain(self.example, other.example if type(other) is Size else other)
-        if self._guarded and (key := (plain, self.expression, theirs)) not in self.symbols.memo:
+        if not self._guarded:
+            return bool(answer)
+        if (key := (plain, self.expression, theirs)) not in self.symbols.memo:
             slack = expressions.add(-margin, subtract(self.expression, theirs), sign)
-            self.symbols.assume(slack if answer else subtract(-1, slack), ">=")
-            self.symbols.memo[key] = answer
-        return bool(answer)
+            self.symbols.memo[key] = self.symbols.decide(slack, ">=", bool(answer))
+        return self.symbols.memo[key]
 
     return method
 
@@ -109,8 +110,7 @@ class Size(_Integer):
         return int(other) if isinstance(other, int | np.integer) else None
 
     def __index__(self) -> int:
-        self.symbols.assume(subtract(self.expression, self.example), "==")
-        return self.example
+        return self.symbols.pin(self)
 
     def __eq__(self, other: object) -> Any:
         if (theirs := self._partner(other)) is None:
@@ -119,9 +119,8 @@ class Size(_Integer):
             return theirs is self.expression
         answer = bool(self.example == (other.example if type(other) is Size else other))
         if (key := (operator.eq, self.expression, theirs)) not in self.symbols.memo:
-            self.symbols.assume(subtract(self.expression, theirs), "==" if answer else "!=")
-            self.symbols.memo[key] = answer
-        return answer
+            self.symbols.memo[key] = self.symbols.decide(subtract(self.expression, theirs), "==", answer)
+        return self.symbols.memo[key]
 
     def __hash__(self) -> int:
         return hash(int(self) if self.symbols.traced else self.expression)
@@ -150,7 +149,7 @@ class Size(_Integer):
         return self
 
     def __abs__(self) -> int:
-        return -self if self < 0 else self
+        return self.symbols.choose(self, self, -self)
 
     def __pow__(self, power: Any, *modulus: Any) -> Any:
         small = type(power) is int and 0 <= power <= 8 and not modulus
@@ -181,7 +180,8 @@ class Size(_Integer):
         return np.asarray(int(self), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*[int(x) if type(x) is Size else x for x in operands], **options)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.symbols.call(function, *operands, **options)
 
 
 _equals = _pinning(operator.eq)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from treadle._graph.sizes.arithmetic import as_size, greatest, least
+from treadle._graph.sizes.arithmetic import as_size, greatest, least, whichever
 from treadle._graph.sizes.size import Size
 
 UNBOUNDED = 1 << 62
@@ -88,7 +88,7 @@ def sliced(span: range, key: slice) -> range:
             return default
         if type(bound := as_size(bound)) is int and abs(bound) >= UNBOUNDED:
             return high if bound > 0 else low
-        return greatest(bound + size, low) if bound < 0 else least(bound, high)
+        return whichever(bound, least(bound, high), greatest(bound + size, low))
 
     first, last = (low, high) if step > 0 else (high, low)
     items = between(clamped(key.start, first), clamped(key.stop, last), step)

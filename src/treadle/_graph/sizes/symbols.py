@@ -84,6 +84,26 @@ class Symbols:
                 return first(*rest)
         return first[rest[0]]
 
+    def decide(self, difference: Expression, relation: Literal["==", ">="], answer: bool) -> bool:
+        """Whether `difference` stands in the relation to 0. The `answer` is the example's."""
+        if relation == "==":
+            self.assume(difference, "==" if answer else "!=")
+        else:
+            self.assume(difference if answer else expressions.subtract(-1, difference), ">=")
+        return answer
+
+    def choose(self, test: Size, a: int, b: int) -> int:
+        """See `whichever`."""
+        return a if test >= 0 else b
+
+    def pin(self, size: Size) -> int:
+        self.assume(expressions.subtract(size.expression, size.example), "==")
+        return size.example
+
+    def call(self, function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+        """Apply a function that no expression can follow."""
+        return function(*[int(x) if type(x) is Size else x for x in operands], **options)
+
     def assume(self, difference: Expression, relation: Literal["==", "!=", ">="]) -> None:
         """Note something that holds at the example, unless it always does."""
         if isinstance(difference, int) or (guard := Guard(difference, relation)) in self.guards:
