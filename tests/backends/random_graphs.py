@@ -1,6 +1,7 @@
 """Seeded random graphs over every primitive, for comparing a device with the reference."""
 
 import math
+import operator
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from treadle._graph.indexing import CheckIndex, Gather, Scatter
 from treadle._graph.matmul import Matmul
 from treadle._graph.node import constant, placeholder
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
+from treadle._graph.sizes import counted, example, resolved, same
 from treadle._graph.walk import topological
 from treadle._graph.windows import Pool, PoolArgMax, Window, fold, unfold
 from treadle._storage import Buffer
@@ -24,6 +26,13 @@ UNARY += ["tanh", "sigmoid", "erf"]
 BINARY = [name for name, row in elementwise.TABLE.items() if row.exact and name not in UNARY]
 # Given a quotient or a root, rounding errors could grow without bound; given a zero, so could its sign.
 ILL_BEHAVED = {"divide", "floor_divide", "remainder", "fmod", "sqrt", "nextafter"}
+
+
+def quarters(rng, shape, dtype, low, high):
+    values = rng.integers(low, high, shape)
+    return np.asarray(
+        values / 4 if dtypes.is_float(dtype) else values > 0 if dtype.kind == "b" else values
+    ).astype(dtype)
 
 
 class RandomGraph:
@@ -40,13 +49,13 @@ class RandomGraph:
             usable = [node for node in self.nodes if node not in self.final]
             x = usable[-1] if self.rng.random() < 0.7 else self.pick(usable)
             node = self.pick(moves)(x)
-            if node is not None and node.size <= LARGEST and node.ndim <= 6:
+            if node is not None and example(node.size) <= LARGEST and node.ndim <= 6:
                 if any(source in self.rounded for source in topological([node])):
                     self.rounded.add(node)
                 self.nodes.append(node)
         if self.rng.random() < 0.3 and (last := self.nodes[-1]).size:  # so that narrowing has work to do
             corner = movement.crop(
-                last, tuple(span[self.rng.integers(len(span)) :][:3] for span in movement.whole(last.shape))
+                last, tuple(counted(0, size)[self.place(size) :][:3] for size in last.shape)
             )
             self.nodes[-1] = corner
             if last in self.rounded:
@@ -57,24 +66,30 @@ class RandomGraph:
     def pick(self, options):
         return options[self.rng.integers(len(options))]
 
+    def size(self):
+        return self.pick(SIZES)
+
+    def place(self, size):
+        return self.rng.integers(size)
+
     def shape(self):
-        shape = [self.pick(SIZES) if self.rng.random() < 0.98 else 0 for _ in range(self.rng.integers(5))]
+        shape = [self.size() if self.rng.random() < 0.98 else 0 for _ in range(self.rng.integers(5))]
         if self.rng.random() < 0.15:  # long enough for blocks and for threads
             shape = [*shape[:1], self.pick([300, 1100, 17_000, 40_000])][:: self.pick([1, -1])]
-        return tuple(shape) if math.prod(shape) <= LARGEST else tuple(shape[1:])
+        return tuple(shape) if example(math.prod(shape)) <= LARGEST else tuple(shape[1:])
 
     def source(self, shape, dtype=None, low=-8, high=9):
         dtype = self.dtype if dtype is None else dtype
         order = self.rng.permutation(len(shape)) if self.rng.random() < 0.3 else range(len(shape))
-        values = self.rng.integers(low, high, [shape[axis] for axis in order])
-        values = np.asarray(
-            values / 4 if dtypes.is_float(dtype) else values > 0 if dtype.kind == "b" else values
-        )
-        node = constant(values.astype(dtype), dtype)
+        node = self.leaf(tuple(shape[axis] for axis in order), dtype, low, high)
+        return movement.transpose(node, np.argsort(order).tolist())
+
+    def leaf(self, shape, dtype, low, high):
+        node = constant(quarters(self.rng, shape, dtype, low, high), dtype)
         if self.rng.random() < 0.8:
             self.buffers.append(Buffer.copy_of(node.buffer.array))
             self.inputs.append(node := placeholder(node.shape, dtype))
-        return movement.transpose(node, np.argsort(order).tolist())
+        return node
 
     def inexact(self, node):
         if dtypes.is_float(node.dtype):
@@ -89,7 +104,7 @@ class RandomGraph:
             if node.dtype == x.dtype
             and node not in self.final
             and node.ndim <= x.ndim
-            and all(a in (1, b) for a, b in zip(node.shape[::-1], x.shape[::-1], strict=False))
+            and all(same(a, 1) or same(a, b) for a, b in zip(node.shape[::-1], x.shape[::-1], strict=False))
         ]
         if fitting and self.rng.random() < 0.6:
             return self.pick(fitting)
@@ -114,7 +129,7 @@ class RandomGraph:
         return None if x in self.rounded else elementwise.cast(x, self.pick(dtypes.ALL))
 
     def region(self, shape):
-        spans = [range(size)[self.pick([0, 0, 1]) : self.pick([None, None, -1])] for size in shape]
+        spans = [counted(0, size)[self.pick([0, 0, 1]) : self.pick([None, None, -1])] for size in shape]
         return tuple(span[:: self.pick([1, 1, 1, 2, -1, -3])] for span in spans)
 
     def move(self, x):
@@ -127,7 +142,7 @@ class RandomGraph:
             return movement.broadcast(x, (2, *[3 if size == 1 else size for size in x.shape]))
         cut = self.rng.integers(x.ndim + 1)
         front, back = math.prod(x.shape[:cut]), math.prod(x.shape[cut:])
-        factor = self.pick([n for n in range(1, 9) if back % n == 0])
+        factor = self.pick([n for n in range(1, 9) if same(back % n, 0)])
         return movement.reshape(
             x, self.pick([(front, factor, back // factor), (*x.shape[:cut], back), (back, front)])
         )
@@ -178,7 +193,7 @@ class RandomGraph:
             for n in x.shape[:count]
         ]
         picked = Gather()(x, *indices)
-        if self.rng.random() < 0.5 or picked.size > LARGEST:
+        if self.rng.random() < 0.5 or example(picked.size) > LARGEST:
             return picked
         kind = self.pick(["set", "add", "maximum"])
         return self.inexact(Scatter(kind)(x, self.source(picked.shape, x.dtype), *indices))
@@ -188,8 +203,8 @@ class RandomGraph:
             return None
         batch = [size if self.rng.random() < 0.5 else 1 for size in x.shape[self.pick([0, 1, 9]) : -2]]
         if self.rng.random() < 0.7:
-            return self.inexact(Matmul()(x, self.source((*batch, x.shape[-1], self.pick(SIZES)), x.dtype)))
-        return self.inexact(Matmul()(self.source((*batch, self.pick(SIZES), x.shape[-2]), x.dtype), x))
+            return self.inexact(Matmul()(x, self.source((*batch, x.shape[-1], self.size()), x.dtype)))
+        return self.inexact(Matmul()(self.source((*batch, self.size(), x.shape[-2]), x.dtype), x))
 
     def window(self, x):
         rank = x.ndim - 2
@@ -200,14 +215,18 @@ class RandomGraph:
         window = Window(
             size, stride, dilation, tuple(map(tuple, self.rng.integers(0, 3, (rank, 2)).tolist()))
         )
-        fits = rank > 0 and x.size < 20_000 and all(map(int.__ge__, window.padded(x.shape), window.span))
+        fits = (
+            rank > 0
+            and example(x.size) < 20_000
+            and all(map(operator.ge, window.padded(x.shape), window.span))
+        )
         return window if fits else None
 
     def convolve(self, x):
         if x.ndim < 3 or x.dtype.kind == "b" or not (window := self.window(x)):
             return None
         channels = x.shape[1]
-        groups = self.pick([1] + [n for n in (2, channels) if n and channels % n == 0])
+        groups = self.pick([1] + [n for n in (2, channels) if type(n) is int and n and same(channels % n, 0)])
         weight = self.source((groups * self.pick([1, 1, 3, 20]), channels // groups, *window.size), x.dtype)
         conv = Conv(window, groups)
         y = self.source(conv(x, weight).shape, x.dtype)
@@ -223,11 +242,15 @@ class RandomGraph:
             options.append(PoolArgMax(window)(x))
         return self.inexact(self.pick(options))
 
-    def compare(self, got, want):
+    def compare(self, got, want, sizes=()):
         """Bit for bit, unless rounding is the device's choice: then within the precision of the inputs."""
         for node, mine, theirs in zip(self.graph.outputs, got, want, strict=True):
             mine, theirs = mine.array, theirs.array
-            assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype) == (node.shape, node.dtype)
+            assert (
+                (mine.shape, mine.dtype)
+                == (theirs.shape, theirs.dtype)
+                == (resolved(node.shape, sizes), node.dtype)
+            )
             if dtypes.is_float(node.dtype):
                 mine, theirs = mine.astype(float), theirs.astype(float)
             if node in self.rounded:

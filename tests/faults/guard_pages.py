@@ -1,6 +1,7 @@
 """An allocator that puts every buffer against pages which may be neither read nor written."""
 
 import ctypes
+import functools
 import mmap
 from contextlib import contextmanager
 from dataclasses import replace
@@ -82,7 +83,7 @@ def guarded(end):
             Buffer, "__init__", lambda x, array, owned=True: initialise(x, space.copy(array), owned)
         )
         # No two temporaries share a block, unless one is computed in the other's place.
-        patch.setattr(Arena, "_stack", lambda _, sizes: (*map(space.take, sizes), 0))
+        patch.setattr(Arena, "_stack", functools.cache(lambda _, sizes: (*map(space.take, sizes), 0)))
         patch.setattr(executable, "take_arena", lambda *_: space.arena)
         patch.setattr(compiled, "prepare", with_guarded_tables)
         patch.setattr(executable.NativePlan, "_call", step_by_step)

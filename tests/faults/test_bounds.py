@@ -1,5 +1,7 @@
 """Kernels stay inside their buffers. One that does not kills its process, whose last line names the case."""
 
+import functools
+import itertools
 import os
 import resource
 import signal
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import treadle as tr
+from tests.backends import families, programs
 from tests.backends.cpu import test_products, test_random_graphs
 from tests.faults import children
 from tests.faults.guard_pages import ENDS, guarded
@@ -67,6 +70,24 @@ def run_guarded(name):
 @pytest.mark.parametrize("name", targets.TARGETS)
 def test_kernels_stay_inside_their_buffers(name):
     children.call(run_guarded, name)
+
+
+def run_guarded_at_many_sizes(name):
+    """By default, each program has one of the targets and one of the ends."""
+    targets.FORCED.set(targets.TARGETS[name])
+    turns = list(itertools.product(targets.TARGETS, ENDS))
+    makers = [make for make, _ in programs.FAMILIES.values()]
+    makers += [functools.partial(families.RandomFamily, 10**6 + seed) for seed in range(GRAPHS // 2)]
+    for (number, make), end in itertools.product(enumerate(makers), ENDS):
+        if GRAPHS > 40 or turns[number % len(turns)] == (name, end):
+            print(number, end, flush=True)
+            with guarded(end):
+                families.check(make())
+
+
+@pytest.mark.parametrize("name", targets.TARGETS)
+def test_kernels_stay_inside_their_buffers_at_every_size_of_a_plan(name):
+    children.call(run_guarded_at_many_sizes, name)
 
 
 def kind_of(slot):

@@ -22,7 +22,7 @@ from treadle._graph.movement import (
     whole,
 )
 from treadle._graph.node import Node, Shape
-from treadle._graph.sizes import between, length, same
+from treadle._graph.sizes import between, ceiling, greatest, length, same
 from treadle._graph.windows import Unfold, Window
 
 FEW_CHANNELS = 8
@@ -60,8 +60,9 @@ def _tiles(conv: Conv, x: Node, machine: Machine) -> list[range]:
     each = places * x.shape[1] * math.prod(conv.window.size) * x.dtype.itemsize
     if not machine.accelerator or x.shape[0] * each <= MOST_PATCH_BYTES:
         return [between(0, x.shape[0])]
-    count = max(MOST_PATCH_BYTES // each, 1)
-    return [range(x.shape[0])[start : start + count] for start in range(0, x.shape[0], count)]
+    count = greatest(MOST_PATCH_BYTES // each, 1)
+    edges = [*(number * count for number in range(ceiling(x.shape[0], count))), x.shape[0]]
+    return [between(*pair) for pair in itertools.pairwise(edges)]
 
 
 def convolve(conv: Conv, x: Node, weight: Node, machine: Machine) -> Node:

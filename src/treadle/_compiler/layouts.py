@@ -19,7 +19,7 @@ NEARBY_BYTES = 1 << 18
 
 def order_for_reshape(x: View, shape: Shape) -> list[int]:
     """The layout nearest to that of `x` in which axes that the reshape merges are adjacent."""
-    edges = {*itertools.accumulate(shape, operator.mul), math.prod(x.shape)}
+    edges = [*itertools.accumulate(shape, operator.mul), math.prod(x.shape)]  # a set would miss equal sizes
     groups: list[list[int]] = [[]]
     for axis, covered in enumerate(itertools.accumulate(x.shape, operator.mul)):
         groups[-1].append(axis)

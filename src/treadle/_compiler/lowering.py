@@ -14,6 +14,7 @@ from treadle._graph.matmul import Matmul
 from treadle._graph.movement import broadcast, move_axis, positions
 from treadle._graph.node import Node
 from treadle._graph.reduction import ArgSort, Reduce, Sort
+from treadle._graph.sizes import late
 from treadle._graph.walk import rebuild
 from treadle._graph.windows import Pool, PoolArgMax
 
@@ -50,7 +51,7 @@ def lower(outputs: Sequence[Node], machine: Machine) -> list[Node]:
 def _merge_sort(operation: Sort | ArgSort, x: Node) -> Node:
     keys = Contiguous()(move_axis(x, operation.axis, -1))
     order = broadcast(positions(keys.shape, keys.ndim - 1), keys.shape)
-    for doublings in range((keys.shape[-1] - 1).bit_length()):
+    for doublings in range(late(int.bit_length)(keys.shape[-1] - 1)):
         order = Merge(1 << doublings)(keys, order)
     order = move_axis(order, -1, operation.axis)
     return order if isinstance(operation, ArgSort) else Gather()(x, *indices_along(order, operation.axis))

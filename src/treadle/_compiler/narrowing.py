@@ -201,7 +201,8 @@ def _reshape(old: Shape, new: Shape, region: Region) -> Recipe:
     """Axes that regroup narrow only in their outermost, to whole rows of both shapes."""
     covered = [list(itertools.accumulate(shape, operator.mul)) for shape in (old, new)]
     have, need = list(whole(new)), list(whole(old))
-    for low, high in itertools.pairwise(sorted({1} | set(covered[0]) & set(covered[1]))):
+    edges = [size for size, own in zip(covered[0], old, strict=True) if own > 1 and size in covered[1]]
+    for low, high in itertools.pairwise([1, *edges]):
         before, after = (
             [axis for axis, size in enumerate(shape) if size > 1 and low < sizes[axis] <= high]
             for shape, sizes in zip((old, new), covered, strict=True)

@@ -67,7 +67,10 @@ class ConvWeightGradient(Operation):
     costly = True
 
     def infer(self, x: Node, y: Node) -> Signature:
-        return (y.shape[1], x.shape[1] // self.conv.groups, *self.conv.window.size), x.dtype
+        shape = y.shape[1], x.shape[1] // self.conv.groups, *self.conv.window.size
+        if self.conv.output_shape(x.shape, shape) != y.shape:
+            raise ShapeError(f"conv: input {x.shape} and weight {shape} do not give shape {y.shape}")
+        return shape, x.dtype
 
     def gradient(self, g: Node, result: Node, x: Node, y: Node) -> Gradients:
         return ConvTranspose(self.conv, x.shape[2:])(y, g), self.conv(x, g)

@@ -23,9 +23,8 @@ Outside = tuple[Shape, DType, str, bool, bool, str | None, Shape | None]
 def layout_of(outside: Outside) -> tuple[Shape, Hashable]:
     """The numbers that may become symbolic, which are the shape and any strides; and all else."""
     shape, *rest, strides = outside
-    if strides is None or min(strides) < 0:
-        return shape, (len(shape), *rest, strides)
-    return shape + strides, (len(shape), *rest)
+    strides = strides or ()
+    return (*shape, *map(abs, strides)), (len(shape), *rest, *[stride < 0 for stride in strides])
 
 
 def outside_of(x: Tensor) -> Outside:
@@ -98,7 +97,7 @@ class Recording(Trace):
         return self._own(tensor)
 
     def _own(self, tensor: Tensor, layout: Shape | None = None) -> Tensor:
-        """`layout` is the shape and then any strides, if those are symbolic."""
+        """`layout` is the shape and then any strides, without their signs, if those are symbolic."""
         rank = tensor._fresh()._node.ndim
         node = placeholder(tensor._node.shape if layout is None else layout[:rank], tensor._node.dtype)
         stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
@@ -108,7 +107,8 @@ class Recording(Trace):
         self._numbers[stand_in] = len(self.owners)
         self.owners.append(tensor)
         self.inputs.append(node)
-        return self.aliases.add(tensor, stand_in, layout and layout[rank:])
+        pairs = zip((layout or ())[rank:], outside_of(tensor)[-1] or (), strict=False)
+        return self.aliases.add(tensor, stand_in, tuple([-n if actual < 0 else n for n, actual in pairs]))
 
     def reading_grad(self, tensor: Tensor) -> None:
         number = self._numbers.get(tensor)

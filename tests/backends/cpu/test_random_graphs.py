@@ -38,9 +38,13 @@ def test_every_vector_width_matches_the_reference(name, seed):
         check(10**6 + seed)
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS // 3))
-def test_rewrites_for_large_values_match_the_reference(seed, monkeypatch):
+def everything_is_large(monkeypatch):
     for name, module in sys.modules.copy().items():
         if name.startswith("treadle._compiler.") and hasattr(module, "LARGE"):
             monkeypatch.setattr(module, "LARGE", 1)
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS // 3))
+def test_rewrites_for_large_values_match_the_reference(seed, monkeypatch):
+    everything_is_large(monkeypatch)
     check(2 * 10**6 + seed)

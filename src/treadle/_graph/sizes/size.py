@@ -107,7 +107,7 @@ class Size(_Integer):
             if other.symbols is self.symbols or not (other.symbols.traced or self.symbols.traced):
                 return other.expression
             return int(other)
-        return int(other) if isinstance(other, int | np.integer) else None
+        return int(other) if isinstance(other, int) else None  # a NumPy integer brings a dtype
 
     def __index__(self) -> int:
         return self.symbols.pin(self)
@@ -121,6 +121,10 @@ class Size(_Integer):
         if (key := (operator.eq, self.expression, theirs)) not in self.symbols.memo:
             self.symbols.memo[key] = self.symbols.decide(subtract(self.expression, theirs), "==", answer)
         return self.symbols.memo[key]
+
+    def __ne__(self, other: object) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else equal ^ True
 
     def __hash__(self) -> int:
         return hash(int(self) if self.symbols.traced else self.expression)
@@ -182,6 +186,13 @@ class Size(_Integer):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.symbols.call(function, *operands, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """NumPy must see real integers, or it would let them decide dtypes."""
+        if not all(kind is Size or issubclass(kind, np.ndarray) for kind in types):
+            return NotImplemented
+        options = {name: int(x) if type(x) is Size else x for name, x in kwargs.items()}
+        return self.symbols.call(getattr(function, "__wrapped__", function), *args, **options)
 
 
 _equals = _pinning(operator.eq)
