@@ -232,3 +232,22 @@ def test_shapes_and_types_are_inferred_without_running():
     assert (shapes["w"], shapes["y"], shapes["best"]) == ([2, 3], [5, 2], [5, 1])
     assert (types["y"], types["best"]) == (core.DataType.FLOAT, core.DataType.INT64)
     assert workspace.Blobs() == []
+
+
+def test_a_net_serves_many_sizes_from_a_few_plans():
+    net, random, plans = core.Net("images"), np.random.default_rng(0), 0
+    pooled = net.MaxPool(net.Conv(["x", "w"], "a", kernel=3), "b", kernel=2, stride=2)
+    larger = net.ResizeNearest(pooled, "c", height_scale=1.5, width_scale=2.0)
+    flat, _ = net.Reshape([net.Sum([larger, larger], "d"), net.Shape(larger, "s")], ["e", "old"])
+    net.AddExternalOutput(net.AveragePool(flat, "y", global_pooling=True))
+    feed(w=random.standard_normal((4, 3, 3, 3), np.float32), x=np.zeros((2, 3, 8, 8), np.float32))
+    workspace.CreateNet(net)
+    for batch, height, width in random.integers([2, 8, 8], [6, 30, 30], (20, 3)):
+        feed(x=random.standard_normal((batch, 3, height, width), np.float32))
+        before = tr.stats().plans_built
+        workspace.RunNet(net)
+        plans += tr.stats().plans_built - before
+        got = workspace.FetchBlob("y")
+        run_once(net)
+        assert_close(got, workspace.FetchBlob("y"))
+    assert plans <= 6

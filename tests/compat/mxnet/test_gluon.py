@@ -287,3 +287,23 @@ def test_a_network_prints_its_layers_and_parameters():
         ")",
     ]
     assert "weight (shape=(4, 6), dtype=float32)" in repr(net.collect_params())
+
+
+def test_a_hybrid_block_serves_many_sizes_from_a_few_traces():
+    class Head(gluon.HybridBlock):
+        def hybrid_forward(self, F, x):
+            larger = F.slice_like(F.UpSampling(x, scale=2, sample_type="nearest"), x, axes=(2, 3))
+            rows = F.add_n(larger, x).reshape((x.shape[0], 0, -1))
+            return rows.sum(axis=2) / x.shape[2]
+
+    layers = nn.Conv2D(4, 3, in_channels=3), nn.BatchNorm(in_channels=4), nn.MaxPool2D(ceil_mode=True), Head()
+    hybrid, plans = network(*layers, nn.Dense(2, in_units=4)), 0
+    plain = copy.deepcopy(hybrid)
+    plain.hybridize(False)
+    for batch, height, width in np.random.default_rng(0).integers([2, 8, 8], [6, 30, 30], (20, 3)):
+        x = nd.array(np.random.default_rng(height).normal(size=(batch, 3, height, width)))
+        before = tr.stats().plans_built
+        got = hybrid(x).asnumpy()
+        plans += tr.stats().plans_built - before
+        assert_allclose(got, plain(x).asnumpy(), atol=1e-5)
+    assert plans <= 6

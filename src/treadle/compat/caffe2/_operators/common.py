@@ -6,6 +6,7 @@ import treadle as tr
 from treadle._errors import ArgumentError, AxisError, DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._tensor.tensor import Tensor
+from treadle._tensor.tracing import read_sizes
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -45,7 +46,7 @@ def same_dtype(*tensors: Tensor | None) -> None:
 
 def alike(*tensors: Tensor) -> None:
     same_dtype(*tensors)
-    if len({x.shape for x in tensors}) > 1:
+    if any(x.shape != tensors[0].shape for x in tensors):
         raise ShapeError(f"the inputs must have one shape, but have {[x.shape for x in tensors]}")
 
 
@@ -63,7 +64,7 @@ def integers(what: str, x: Tensor) -> tuple[int, ...]:
     """Values that decide a shape, and so must be read now."""
     if x.dtype not in dtypes.INTEGERS or x.ndim > 1:
         raise ShapeError(f"{what} must be a vector of integers, not {x.dtype} of shape {x.shape}")
-    return tuple(x.reshape(-1).tolist())
+    return tuple(read_sizes(x))
 
 
 def integer(what: str, x: Tensor) -> int:

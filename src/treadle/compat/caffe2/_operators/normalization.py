@@ -4,8 +4,10 @@ import math
 
 import treadle as tr
 from treadle._errors import ArgumentError
+from treadle._graph.sizes import greatest
 from treadle._tensor.neural import normalization
 from treadle._tensor.neural.common import per_channel
+from treadle._tensor.neural.tables import Ratio
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._operators.common import axis_of, channels_first, in_order, matrix_at, vector
 from treadle.compat.caffe2._operators.registry import ALL, FIRST, operator
@@ -38,7 +40,9 @@ def batch_norm(
     return [
         in_order(normalization.batch_norm(x, scale, bias, epsilon), order),
         normalization.moving_average(mean, centre, 1 - momentum),
-        normalization.moving_average(variance, spread * (count / max(count - 1, 1)), 1 - momentum),
+        normalization.moving_average(
+            variance, spread * Ratio(count, greatest(count - 1, 1)).value, 1 - momentum
+        ),
         centre,
         tr.rsqrt(spread + epsilon),
     ]

@@ -16,7 +16,7 @@ def per_axis(name: str, count: int, default: int, one: int | None, each: Ints, *
     """An argument in any of its spellings, such as `stride`, `strides`, or `stride_h` with `stride_w`."""
     named = tuple(side for side in sides if side is not None)
     spellings = [values for values in (() if one is None else (one,) * count, each, named) if values]
-    if any(len(values) != count for values in spellings) or len(set(spellings)) > 1:
+    if any(len(values) != count or values != spellings[0] for values in spellings):
         given = " and ".join(map(str, spellings))
         raise ArgumentError(f"{name} needs {count} values here, in one spelling, but has {given}")
     return spellings[0] if spellings else (default,) * count

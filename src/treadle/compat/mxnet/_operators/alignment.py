@@ -35,7 +35,7 @@ def ctc_loss(
     """
     require(
         data.ndim == 3 and label.shape[:-1] == data.shape[1:2],
-        f"shapes {data.shape} and {label.shape} are not [time, batch, classes] and [batch, length]",
+        lambda: f"shapes {data.shape} and {label.shape} are not [time, batch, classes] and [batch, length]",
     )
     if not use_data_lengths and label_lengths is None:  # the inputs close up
         data_lengths, label_lengths = None, data_lengths

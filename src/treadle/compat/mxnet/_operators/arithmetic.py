@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle._graph import dtypes
+from treadle._graph.sizes import Size
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.modes import RECORDING
@@ -22,7 +23,7 @@ Binary = Callable[[Any, Any], Tensor]
 def scalar_as(value: float, dtype: DType) -> Any:
     """A Python number as an array of `dtype` sees it: for integers, truncated and wrapped."""
     if dtypes.is_float(dtype):
-        return float(value)
+        return value if type(value) is Size else float(value)
     if dtype == dtypes.bool_:
         return bool(value)
     require(math.isfinite(value), f"{value} has no value in {dtype}")
@@ -61,7 +62,9 @@ def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same
 
     @operator(*same_shape, f"_{name}", f"_{legacy}")
     def elementwise(lhs: Tensor, rhs: Tensor) -> Tensor:
-        require(lhs.shape == rhs.shape, f"shapes {lhs.shape} and {rhs.shape} differ; use broadcast_{name}")
+        require(
+            lhs.shape == rhs.shape, lambda: f"shapes {lhs.shape} and {rhs.shape} differ; use broadcast_{name}"
+        )
         return broadcasting(lhs, rhs)
 
     @operator(f"_{name}_scalar", f"_{legacy}Scalar")
@@ -96,7 +99,9 @@ _family(lambda lhs, rhs: xp.logical_xor(lhs != 0, rhs != 0), "logical_xor", "Log
 @operator("add_n", "ElementWiseSum")
 @rounded_once
 def add_n(*args: Tensor) -> Tensor:
-    require(len({x.shape for x in args}) == 1, f"the shapes {[x.shape for x in args]} differ")
+    require(
+        all(x.shape == args[0].shape for x in args), lambda: f"the shapes {[x.shape for x in args]} differ"
+    )
     return functools.reduce(xp.add, args[1:], args[0].copy())
 
 
@@ -113,6 +118,6 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     require((x.shape, x.dtype) == (y.shape, y.dtype), "x and y need one shape and one dtype")
     require(
         condition.shape in (x.shape, x.shape[:1]),
-        f"the condition has shape {condition.shape}, but needs {x.shape} or {x.shape[:1]}",
+        lambda: f"the condition has shape {condition.shape}, but needs {x.shape} or {x.shape[:1]}",
     )
     return xp.where((condition != 0).reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)

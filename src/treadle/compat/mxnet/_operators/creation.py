@@ -48,7 +48,7 @@ def arange(
     require(repeat > 0, f"repeat must be positive, not {repeat}")
     start, stop = (0, start) if stop is None else (start, stop)
     count = xp.arange(start, stop, step, dtypes.float64).size
-    require(count, f"steps of {step} from {start} to {stop} give no elements")
+    require(count, lambda: f"steps of {step} from {start} to {stop} give no elements")
     if dtypes.is_float(dtype):
         values = cast(xp.arange(start, stop, step, dtypes.float64), dtype)
     else:  # the start and the step are truncated first, and the sums wrap

@@ -47,7 +47,7 @@ def anchors(
 
 
 def _converted(boxes: Tensor, source: str, target: str) -> Tensor:
-    require(boxes.shape[-1] == 4, f"a box is four numbers, but the shape is {boxes.shape}")
+    require(boxes.shape[-1] == 4, lambda: f"a box is four numbers, but the shape is {boxes.shape}")
     first, second = boxes[..., :2], boxes[..., 2:]
     if source == target:
         return boxes
@@ -99,7 +99,7 @@ def box_nms(
     out_format: Format = "corner",
 ) -> Tensor:
     """The rows that survive, best first, and then rows of -1."""
-    require(data.ndim > 1, f"shape {data.shape} is not [..., boxes, fields]")
+    require(data.ndim > 1, lambda: f"shape {data.shape} is not [..., boxes, fields]")
     rows, corners = data.reshape(-1, *data.shape[-2:]), slice(coord_start, coord_start + 4)
     count = min(topk, rows.shape[1]) if topk > 0 else rows.shape[1]
     valid = rows[..., score_index] > valid_thresh

@@ -83,7 +83,8 @@ def bilinear_resize(
     for axis, size, scale in ((2, height, scale_height), (3, width, scale_width)):
         old = image_shape(data)[axis]
         new = _resized(mode, old, size, scale)
-        require(new > 0, f"an axis cannot be resized to {new}")
+        if new < 1:
+            raise MXNetError(f"an axis cannot be resized to {new}")
         centres = (tables.arange(new, np.float64) + 0.5) * Ratio(old, new).value - 0.5
         coordinates = resize.corner_to_corner(old, new) if align_corners or new == 1 else centres
         y = resize.interpolate(y, axis, coordinates, resize.Linear())
@@ -93,7 +94,7 @@ def bilinear_resize(
 @operator("_contrib_AdaptiveAvgPooling2D")
 def adaptive_average_pool(data: Tensor, *, output_size: Ints = ()) -> Tensor:
     image_shape(data)
-    require(len(output_size) <= 2, f"output_size is one or two numbers, not {output_size}")
+    require(len(output_size) <= 2, lambda: f"output_size is one or two numbers, not {output_size}")
     return pooling.adaptive_average_pool(data, ((output_size or (1,)) * 2)[:2])
 
 
@@ -110,11 +111,13 @@ def grid_generator(
     """`data` is six numbers for each image, or how many pixels each point moves, in x and then in y."""
     if transform_type == "affine":
         require(min(target_shape, default=0) > 0, "'affine' needs target_shape")
-        grid = sampling.affine_grid(data.reshape(-1, 2, 3), (len(data), 1, *target_shape), align_corners=True)
+        grid = sampling.affine_grid(
+            data.reshape(-1, 2, 3), (data.shape[0], 1, *target_shape), align_corners=True
+        )
         return xp.moveaxis(grid, -1, 1)
     _, _, height, width = image_shape(data)
     columns, rows = data[:, 0] + xp.arange(width), data[:, 1] + xp.arange(height)[:, None]
-    return xp.stack([columns / ((width - 1) / 2), rows / ((height - 1) / 2)], 1) - 1
+    return xp.stack([columns / Ratio(width - 1, 2).value, rows / Ratio(height - 1, 2).value], 1) - 1
 
 
 @operator("SpatialTransformer")

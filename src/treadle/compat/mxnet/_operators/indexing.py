@@ -40,7 +40,7 @@ def embedding(
 ) -> Tensor:
     """`dtype` only says how to make a weight that does not exist yet."""
     wanted = input_dim, output_dim
-    require(weight.shape == wanted, f"the weight has shape {weight.shape}, but needs {wanted}")
+    require(weight.shape == wanted, lambda: f"the weight has shape {weight.shape}, but needs {wanted}")
     return take(weight, data)
 
 
@@ -73,7 +73,9 @@ def one_hot(
 
 
 def _coordinates(indices: Tensor, shape: Ints) -> list[Tensor]:
-    require(len(indices) <= len(shape), f"{len(indices)} rows of indices are too many for shape {shape}")
+    require(
+        len(indices) <= len(shape), lambda: f"{len(indices)} rows of indices are too many for shape {shape}"
+    )
     return [checked(row, extent) for row, extent in zip(whole(indices), shape, strict=False)]
 
 
@@ -129,7 +131,7 @@ def sequence_mask(
     axis: int = 0,
 ) -> Tensor:
     def mask(x: Tensor, lengths: Tensor) -> Tensor:
-        return sequence.mask(x, xp.minimum(lengths, len(x)), scalar_as(value, x.dtype)).swapaxes(0, axis)
+        return sequence.mask(x, xp.minimum(lengths, x.shape[0]), scalar_as(value, x.dtype)).swapaxes(0, axis)
 
     return _over_time(data, sequence_length, axis, mask) if use_sequence_length else data.copy()
 

@@ -21,7 +21,7 @@ def _bias(bias: Tensor | None, no_bias: bool) -> Tensor | None:
 
 
 def _check_weight(weight: Tensor, wanted: Ints) -> None:
-    require(weight.shape == wanted, f"the weight has shape {weight.shape}, but needs {wanted}")
+    require(weight.shape == wanted, lambda: f"the weight has shape {weight.shape}, but needs {wanted}")
 
 
 @operator("FullyConnected")
@@ -41,11 +41,13 @@ def fully_connected(
 
 def window_over(shape: Ints, kernel: Ints, stride: Ints, dilate: Ints, pad: Ints) -> Window:
     rank = len(kernel)
-    require(rank and len(shape) == rank + 2, f"a kernel of {kernel} does not fit data of shape {shape}")
+    require(
+        rank and len(shape) == rank + 2, lambda: f"a kernel of {kernel} does not fit data of shape {shape}"
+    )
     stride, dilate, pad = stride or (1,) * rank, dilate or (1,) * rank, pad or (0,) * rank
     require(
         len(stride) == len(dilate) == len(pad) == rank and min(*kernel, *stride, *dilate) > 0 <= min(pad),
-        f"stride {stride}, dilate {dilate} and pad {pad} do not suit a kernel of {kernel}",
+        lambda: f"stride {stride}, dilate {dilate} and pad {pad} do not suit a kernel of {kernel}",
     )
     window = Window(kernel, stride, dilate, tuple(zip(pad, pad, strict=True)))
     check_window(window.span, window.padding)
@@ -104,7 +106,7 @@ def deconvolution(
     given, zeros = window_over(data.shape, kernel, stride, dilate, pad), (0,) * len(kernel)
     require(
         {len(adj), len(target_shape)} <= {0, len(kernel)},
-        f"adj {adj} and target_shape {target_shape} do not suit a kernel of {kernel}",
+        lambda: f"adj {adj} and target_shape {target_shape} do not suit a kernel of {kernel}",
     )
 
     def spread(x: Tensor, filters: Tensor) -> Tensor:
@@ -113,7 +115,7 @@ def deconvolution(
         if any(target_shape):
             most = windows.transposed_size(window.unpadded, x.shape[2:], zeros)
             excess = [size - wanted for size, wanted in zip(most, target_shape, strict=True)]
-            require(min(excess) >= 0, f"target_shape {target_shape} is larger than {most}")
+            require(min(excess) >= 0, lambda: f"target_shape {target_shape} is larger than {most}")
             window = replace(window, padding=tuple(((n + 1) // 2,) * 2 for n in excess))
             extra = tuple(n % 2 for n in excess)
         return linear.conv_transpose(x, filters, _bias(bias, no_bias), window, num_group, extra)

@@ -11,6 +11,7 @@ from treadle._tensor import functions as xp
 from treadle._tensor.autograd import custom_gradient
 from treadle._tensor.conversion import cast
 from treadle._tensor.neural import activation
+from treadle._tensor.neural.tables import real
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.arithmetic import is_taped
 from treadle.compat.mxnet._operators.indexing import pick, whole
@@ -52,7 +53,7 @@ def softmax_output(
     smooth_alpha: float = 0,
 ) -> Tensor:
     """A label of the data's own shape holds probabilities; any other holds classes."""
-    rows = data.reshape(-1, data.shape[-1]) if preserve_shape else data.reshape(len(data), -1)
+    rows = data.reshape(-1, data.shape[-1]) if preserve_shape else data.reshape(data.shape[0], -1)
     scores = data.reshape(*data.shape[:2], -1) if multi_output else rows
     probabilities = activation.softmax(scores, 1)
 
@@ -81,7 +82,7 @@ def softmax_output(
 def _regression(name: str, predict: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor]) -> None:
     @operator(name)
     def regression(data: Tensor, label: Tensor | None = None, *, grad_scale: float = 1) -> Tensor:
-        result, share = predict(data), grad_scale / max(math.prod(data.shape[1:]), 1)
+        result, share = predict(data), grad_scale / real(max(math.prod(data.shape[1:]), 1))
         return with_gradient(
             data, result, lambda _: slope(result - _given(label).reshape(data.shape)) * share
         )
@@ -102,7 +103,7 @@ def svm_output(
     use_linear: bool = False,
 ) -> Tensor:
     def pullback(incoming: Tensor) -> Tensor:
-        rows = data.reshape(len(data), -1)
+        rows = data.reshape(data.shape[0], -1)
         sides = cast(
             xp.where(whole(_given(label)).reshape(-1, 1) == xp.arange(rows.shape[1]), -1, 1), data.dtype
         )
@@ -121,7 +122,7 @@ def make_loss(
         scale = xp.full((), grad_scale, data.dtype)
         if normalization == "valid":
             return scale / xp.maximum(xp.sum(data > valid_thresh), 1)
-        return scale / len(data) if normalization == "batch" else scale
+        return scale / real(data.shape[0]) if normalization == "batch" else scale
 
     return with_gradient(data, data.copy(), pullback)
 
@@ -136,7 +137,7 @@ def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
     """A probability counts as at least 1e-8, but not in the gradient."""
     require(
         data.ndim == 2 and label.shape == data.shape[:1],
-        f"data {data.shape} and label {label.shape} do not fit",
+        lambda: f"data {data.shape} and label {label.shape} do not fit",
     )
     losses = -pick(activation.log_softmax(data, 1), label)
     return xp.sum(with_gradient(losses, xp.minimum(losses, -math.log(1e-8)), xp.positive))

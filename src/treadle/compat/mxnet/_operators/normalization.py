@@ -11,6 +11,7 @@ from treadle._tensor.neural.common import along, split_axis, widen
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._modes import is_training
 from treadle.compat.mxnet._operators.table import operator, require
+from treadle.compat.mxnet.base import MXNetError
 
 
 @operator("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", mixed=True)
@@ -76,10 +77,8 @@ def synchronized_batch_norm(
 
 def _along_axis(x: Tensor, axis: int, *parameters: Tensor) -> list[Tensor]:
     for values in parameters:
-        require(
-            values.shape == (x.shape[axis],),
-            f"gamma and beta need shape ({x.shape[axis]},), not {values.shape}",
-        )
+        if values.shape != (x.shape[axis],):
+            raise MXNetError(f"gamma and beta need shape ({x.shape[axis]},), not {values.shape}")
     return [along(values, axis, x.ndim) for values in parameters]
 
 
@@ -140,5 +139,5 @@ def l2_normalization(
 def local_response_norm(
     data: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2, nsize: int
 ) -> Tensor:
-    require(nsize > 0 and nsize % 2, f"nsize must be odd, not {nsize}")
+    require(nsize > 0 and nsize % 2, lambda: f"nsize must be odd, not {nsize}")
     return normalization.local_response_norm(data, nsize, alpha, beta, knorm)[0]

@@ -34,7 +34,7 @@ def batch_dot(
 ) -> Tensor:
     require(
         min(lhs.ndim, rhs.ndim) > 1 and lhs.shape[:-2] == rhs.shape[:-2],
-        f"shapes {lhs.shape} and {rhs.shape} are not equal batches of matrices",
+        lambda: f"shapes {lhs.shape} and {rhs.shape} are not equal batches of matrices",
     )
     return (lhs.mT if transpose_a else lhs) @ (rhs.mT if transpose_b else rhs)
 
@@ -117,7 +117,7 @@ def khatri_rao(*args: Tensor) -> Tensor:
 
 def _by_head(projections: Tensor, heads: int) -> Tensor:
     """From `[time, batch, heads * 3 * size]` to `[3, batch * heads, time, size]`."""
-    require(projections.ndim == 3, f"shape {projections.shape} is not [time, batch, features]")
+    require(projections.ndim == 3, lambda: f"shape {projections.shape} is not [time, batch, features]")
     time, batch, _ = projections.shape
     return projections.reshape(time, batch * heads, 3, -1).transpose(2, 1, 0, 3)
 

@@ -25,7 +25,7 @@ def _cells(
         shapes += [(rows, count), (rows, projected or size), (projected or 0, size)][:each]
     shapes += [(rows,)] * 2 * len(features)
     *cuts, total = itertools.accumulate(map(math.prod, shapes))
-    require(parameters.size == total, f"these layers have {total} parameters, not {parameters.size}")
+    require(parameters.size == total, lambda: f"these layers have {total} parameters, not {parameters.size}")
     parts = [x.reshape(shape) for x, shape in zip(xp.split(parameters.ravel(), cuts), shapes, strict=True)]
     biases = iter(parts[each * len(features) :])
     cells: list[recurrent.Cell] = []
@@ -73,7 +73,7 @@ def rnn(
     refuse(
         lstm_state_clip_nan or (lstm_state_clip_min, lstm_state_clip_max) != (None, None), "lstm_state_clip"
     )
-    require(data.ndim == 3, f"shape {data.shape} is not [time, batch, features]")
+    require(data.ndim == 3, lambda: f"shape {data.shape} is not [time, batch, features]")
     require(mode == "lstm" or not projection_size, "only an LSTM has a projection")
     if mode != "lstm" and sequence_length is None:  # the inputs close up where there is no cell state
         sequence_length = state_cell

@@ -12,17 +12,21 @@ from treadle._tensor.neural import blocks
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
 from treadle.compat.mxnet._operators.table import Bounds, Ints, operator, require
+from treadle.compat.mxnet.base import MXNetError
 
 KEEP, INFER, KEEP_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 
 
 def _decoded(shape: Ints, codes: Ints) -> list[int]:
     """The extents that reshape codes ask for, with any -1 still to infer."""
-    misfit = f"the codes {codes} do not fit shape {shape}"
+
+    def misfit() -> str:
+        return f"the codes {codes} do not fit shape {shape}"
+
     rest, pending, result = list(shape), list(codes), []
     while pending:
         code = pending.pop(0)
-        used = {KEEP_REST: len(rest), MERGE: 2}.get(code, 1)
+        used = len(rest) if code == KEEP_REST else 2 if code == MERGE else 1
         taken, rest = rest[:used], rest[used:]
         require(code > 0 or code == INFER or (code >= SPLIT and len(taken) == used), misfit)
         if code in (KEEP, KEEP_REST):
@@ -96,13 +100,16 @@ def squeeze(data: Tensor, *, axis: Ints | None = None) -> Tensor:
 
 
 def _filled(result: Tensor, data: Tensor) -> Tensor:
-    require(result.size, f"the slice holds none of the elements of shape {data.shape}")
+    require(result.size, lambda: f"the slice holds none of the elements of shape {data.shape}")
     return result
 
 
 @operator("slice", "crop")
 def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
-    require(len(begin) == len(end) >= len(step), f"begin {begin}, end {end} and step {step} differ in length")
+    require(
+        len(begin) == len(end) >= len(step),
+        lambda: f"begin {begin}, end {end} and step {step} differ in length",
+    )
     return _filled(data[tuple(slice(*bounds) for bounds in zip_longest(begin, end, step))], data)
 
 
@@ -110,17 +117,15 @@ def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Te
 def slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None = None) -> Tensor:
     axis = as_axis("axis", axis, data.ndim)
     size = data.shape[axis]
-    require(begin >= -size and (end or 0) <= size, f"{begin} to {end} leaves an axis of size {size}")
+    require(begin >= -size and (end or 0) <= size, lambda: f"{begin} to {end} leaves an axis of size {size}")
     return _filled(narrowed(data, axis, begin, end), data)
 
 
 @operator("slice_like", mixed=True)
 def slice_like(data: Tensor, shape_like: Tensor, *, axes: Ints = ()) -> Tensor:
     for axis in as_axes("axes", axes or None, data.ndim):
-        require(
-            axis < shape_like.ndim and shape_like.shape[axis] <= data.shape[axis],
-            f"shape {shape_like.shape} does not lie within {data.shape}",
-        )
+        if axis >= shape_like.ndim or shape_like.shape[axis] > data.shape[axis]:
+            raise MXNetError(f"shape {shape_like.shape} does not lie within {data.shape}")
         data = narrowed(data, axis, 0, shape_like.shape[axis])
     return data
 
@@ -171,7 +176,8 @@ def pad(
     data: Tensor, *, mode: Literal["constant", "edge", "reflect"], pad_width: Ints, constant_value: float = 0
 ) -> Tensor:
     require(
-        len(pad_width) == 2 * data.ndim, f"pad_width {pad_width} needs two widths per axis of {data.shape}"
+        len(pad_width) == 2 * data.ndim,
+        lambda: f"pad_width {pad_width} needs two widths per axis of {data.shape}",
     )
     widths = list(zip(pad_width[::2], pad_width[1::2], strict=True))
     return xp.pad(data, widths, mode, constant_values=scalar_as(constant_value, data.dtype))
@@ -186,7 +192,7 @@ def broadcast_to(data: Tensor, *, shape: Ints) -> Tensor:
 
 @operator("broadcast_axis", "broadcast_axes")
 def broadcast_axis(data: Tensor, *, axis: Ints = (), size: Ints = ()) -> Tensor:
-    require(len(axis) == len(size), f"axis {axis} and size {size} differ in length")
+    require(len(axis) == len(size), lambda: f"axis {axis} and size {size} differ in length")
     sizes = dict(zip(as_axes("axis", axis, data.ndim), size, strict=True))
     return xp.broadcast_to(data, tuple(sizes.get(place, old) for place, old in enumerate(data.shape)))
 
@@ -202,7 +208,7 @@ def broadcast_like(
 
 
 def image_shape(data: Tensor) -> Ints:
-    require(data.ndim == 4, f"shape {data.shape} is not [batch, channels, height, width]")
+    require(data.ndim == 4, lambda: f"shape {data.shape} is not [batch, channels, height, width]")
     return data.shape
 
 
@@ -233,9 +239,12 @@ def crop(
     center_crop: bool = False,
 ) -> Tensor:
     present, wanted = image_shape(data)[2:], h_w if crop_like is None else image_shape(crop_like)[2:]
-    require(len(wanted) == len(offset) == 2, f"h_w {h_w} and offset {offset} need two numbers each")
+    require(len(wanted) == len(offset) == 2, lambda: f"h_w {h_w} and offset {offset} need two numbers each")
     for axis, (old, new, start) in enumerate(zip(present, wanted, offset, strict=True), 2):
         start = (old - new) // 2 if center_crop else start
-        require(0 <= start < start + new <= old, f"a crop of {wanted} at {offset} does not fit in {present}")
+        require(
+            0 <= start < start + new <= old,
+            lambda: f"a crop of {wanted} at {offset} does not fit in {present}",
+        )
         data = narrowed(data, axis, start, start + new)
     return data

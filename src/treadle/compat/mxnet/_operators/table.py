@@ -7,7 +7,6 @@ MXNet's names and in MXNet's order. An attribute's annotation says how to read i
 from __future__ import annotations
 
 import inspect
-import operator as builtin
 import re
 import typing
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ import numpy as np
 
 from treadle._errors import TraceError, TreadleError, UnsupportedError, printable
 from treadle._graph.dtypes import as_dtype
+from treadle._graph.sizes import as_size
 from treadle._tensor.devices import beside
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle
@@ -38,12 +38,14 @@ def _number(value: Any) -> float:
     """Integers stay exact."""
     if isinstance(value, str):
         return int(value.rstrip("L")) if re.fullmatch(r"[-+]?\d+L?", value) else float(value)
-    return int(value) if isinstance(value, int | np.integer | np.bool_) else float(value)
+    if isinstance(value, bool | np.bool_):
+        return int(value)
+    return as_size(value) if isinstance(value, int | np.integer) else float(value)
 
 
 def _integer(value: Any) -> int:
     number: Any = _number(value) if isinstance(value, str) else value
-    return int(number) if isinstance(number, float) and number.is_integer() else builtin.index(number)
+    return int(number) if isinstance(number, float) and number.is_integer() else as_size(number)
 
 
 def _reader(annotation: Any) -> Callable[[Any], Any]:
@@ -158,9 +160,10 @@ def find(name: str) -> Operator:
     return OPERATORS[name]
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str | Callable[[], str]) -> None:
+    """A message that shows sizes comes as a function, since writing a symbolic one out pins it."""
     if not condition:
-        raise MXNetError(message)
+        raise MXNetError(message() if callable(message) else message)
 
 
 def refuse(condition: object, what: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.node import Shape
+from treadle._graph.sizes import Size
 from treadle._storage import Array
 from treadle._tensor import evaluation, views
 from treadle._tensor.conversion import asarray, cast, detached
@@ -209,7 +210,7 @@ class NDArray(Partial):
         with taping():
             part = self._tensor[entries if any(x is ... for x in entries) else (*entries, ...)]
             part = part if part.ndim else part.reshape(1)
-            is_run = all(x is None or x is ... or type(x) in (int, slice) for x in entries)
+            is_run = all(x is None or x is ... or type(x) in (int, Size, slice) for x in entries)
             return NDArray(part if is_run and views.is_contiguous(part) else part.copy(), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
