@@ -61,7 +61,7 @@ def _simplified(node: Node) -> Node:
             return full(node.shape, identity(kind, node.dtype), node.dtype)
         case Reduce(), _ if source.size == node.size:
             return source
-        case Update(region), _ if region == whole(node.shape):
+        case Update(region), _ if same(region, whole(node.shape)):
             return node.inputs[1]
         case Concat(), _:
             parts = [part for part in node.inputs if part.size]

@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
-import tests.onnx.building as building
 import treadle as tr
-from tests.onnx.operators.nodes import floats, normal
+from tests.onnx import building
+from tests.onnx.operators.nodes import floats, ints, normal
 
 # A case may read an image x of [N, 4, H, W], another image z of [N, 4, P, Q], and any of these.
 WEIGHTS = {
@@ -17,10 +17,28 @@ WEIGHTS = {
     "uneven": floats([1, 1, 0.7, 1.5]),
     "shrink": floats([1, 1, 0.5, 0.3]),
     "region": floats([0, 0, -0.125, 0.25, 1, 1, 0.75, 1.125]),
+    "halves": floats([1, 1, 1.5, 0.5]),
+    "gains": normal(4),
+    "gates": normal(1, 6, 2),
+    "half": floats(0.5),
+    "seven": floats(7),
+    "zero": ints(0),
+    "one": ints(1),
+    "two": ints(2),
+    "twenty": ints(20),
+    "leading": ints([0, 1, 3]),
+    "spatial": ints([2, 3]),
+    "borders": ints([0, 0, 1, 2, 0, 0, 3, -1]),
+    "backward": ints([-2, -3]),
+    "ends": ints([-(2**63), 1]),
+    "lines": ints([0, 4, -1]),
+    "steps": ints([-1, 2, 2]),
 }
 LIKE_Z = 'size = Shape(z)  y = Resize<{}>(x, "", "", size)'
 CONVENTION = "coordinate_transformation_mode"
 WINDOW = "kernel_shape=[3,2], strides=[2,3]"
+HEIGHT = "s = Shape(x)  h = Gather(s, two)  "
+ROWS = "m = ReduceMax<keepdims=0>(x, leading)  "
 
 CASES = {
     "nearest twice": 'y = Resize(x, "", twice)',
@@ -47,6 +65,44 @@ CASES = {
     "transposed convolution": 'y = ConvTranspose<strides=[2,2], auto_pad="SAME_UPPER">(x, kernel)',
     "grid sample": "g = Transpose<perm=[0,2,3,1]>(z)  a, b = Split<axis=3, num_outputs=2>(g) "
     'y = GridSample<padding_mode="reflection">(x, a)',
+    "size through floats": "s = Shape(x)  f = Cast<to=1>(s)  g = Mul(f, halves)  r = Floor(g) "
+    'size = Cast<to=7>(r)  y = Resize<mode="linear">(x, "", "", size)',
+    "size through rounded floats": "s = Shape(x)  f = Cast<to=1>(s)  g = Mul(f, uneven) "
+    "size = Cast<to=7>(g) "
+    "y = ConstantOfShape(size)",
+    "size divided as a float": HEIGHT
+    + "f = Cast<to=1>(h)  q = Div(f, seven)  r = Ceil(q)  n = Cast<to=7>(r) "
+    "y = Range(zero, n, one)",
+    "quotient of either sign": HEIGHT + "d = Sub(h, twenty)  q = Div(d, two)  r = Mod<fmod=1>(d, two) "
+    "n = Add(q, r)  y = Range(n, twenty, one)",
+    "choice by parity": HEIGHT
+    + "r = Mod(h, two)  even = Equal(r, zero)  odd = Not(even)  more = Add(h, one) "
+    "n = Where(odd, more, h)  y = Range(zero, n, two)",
+    "branch on a size": HEIGHT + "tall = Greater(h, twenty)  y = If(tall) <"
+    "then_branch = a() => (float[N,4,H,W] p) { p = Neg(x) }, "
+    "else_branch = b() => (float[N,4,H,W] q) { q = Abs(x) }>",
+    "range of floats": HEIGHT + "f = Cast<to=1>(h)  y = Range(half, f, half)",
+    "range from data": ROWS
+    + "a = ReduceSum<keepdims=0>(m)  n = Cast<to=7>(a)  b = Neg(n)  y = Range(b, n, two)",
+    "padding to a multiple": "s = Shape<start=2>(x)  n = Neg(s)  r = Mod(n, twenty) "
+    "p = Concat<axis=0>(r, r) "
+    'y = Pad(x, p, "", spatial)',
+    "padding or cropping": "s = Shape<start=2>(z)  y = CenterCropPad<axes=[2,3]>(x, s)",
+    "reflection": 'y = Pad<mode="reflect">(x, borders)',
+    "uneven split": "a, b, y = Split<axis=2, num_outputs=3>(x)",
+    "slice backward": "y = Slice(x, backward, ends, spatial, backward)",
+    "nonzero": "p = Greater(x, half)  y = NonZero(p)",
+    "compress": "f = Flatten<axis=4>(x)  v = Squeeze(f)  p = Greater(v, half)  y = Compress<axis=0>(f, p)",
+    "unique": "a = Mul(x, seven)  r = Round(a)  u, i, j, y = Unique(r)",
+    "top half": "s = Shape<start=3>(x)  k = Div(s, two)  v, y = TopK(x, k)",
+    "suppression": "f = Reshape(x, lines)  b = Transpose<perm=[0,2,1]>(f) "
+    "y = NonMaxSuppression(b, f, twenty, half)",
+    "window": HEIGHT + "y = HannWindow(h)",
+    "triangle": "y = Trilu(x)",
+    "norms": "a = InstanceNormalization(x, gains, gains)  b = LRN<size=3>(a) "
+    "y = MeanVarianceNormalization(b)",
+    "recurrent batch": "f = Reshape(x, steps)  t = Transpose<perm=[1,0,2]>(f) "
+    "a, y = GRU<hidden_size=2>(t, gates, gates)",
 }
 
 

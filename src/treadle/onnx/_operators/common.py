@@ -10,6 +10,7 @@ from treadle._errors import ArgumentError, AxisError, DTypeError, ShapeError, Un
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._tensor.conversion import cast as cast
+from treadle._tensor.shape_arithmetic import values_of
 from treadle._tensor.tracing import read_sizes
 
 Integers = Tensor | Sequence[int]
@@ -59,6 +60,12 @@ def known(x: Tensor) -> Any:
     """The value of a one-element tensor that is a constant already, and otherwise None."""
     buffer = x._local()._node.buffer
     return buffer.array.item() if buffer and x.size == 1 and not x.requires_grad else None
+
+
+def truth(x: Tensor, name: str) -> bool:
+    """Read a condition. One on sizes becomes a guard, and does not cut the plan."""
+    values = values_of((x := scalar(x, name))._local()._node)
+    return bool(x if values is None else values[0])
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -8,7 +8,7 @@ from treadle._errors import FormatError, ShapeError
 from treadle._limits import MOST_ITERATIONS, check_count
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._model import Declaration, Value
-from treadle.onnx._operators.common import axis_of, check_rank, integer, integers, scalar
+from treadle.onnx._operators.common import axis_of, check_rank, integer, integers, truth
 from treadle.onnx._operators.kinds import Subgraph
 from treadle.onnx._operators.registry import operator
 
@@ -20,7 +20,7 @@ def identity(x: Value) -> Value:
 
 @operator("If")
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    return tuple(then_branch() if scalar(condition, "cond") else else_branch())
+    return tuple(then_branch() if truth(condition, "cond") else else_branch())
 
 
 def _stack(items: Sequence[Tensor], declared: Declaration, axis: int = 0) -> Tensor:
@@ -45,7 +45,7 @@ def loop(
     limit = 1 if count > MOST_ITERATIONS and body.is_fixed(0, carried_by=1) else MOST_ITERATIONS
     for iteration in range(count):
         # The standard ignores the body's condition in a counted loop. Exporters rely on it all the same.
-        if not scalar(going, "cond"):
+        if not truth(going, "cond"):
             break
         if iteration == limit:
             raise FormatError(f"it does not end within {MOST_ITERATIONS:,} iterations, which is the limit")

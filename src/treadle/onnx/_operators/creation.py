@@ -8,7 +8,8 @@ from treadle._errors import ArgumentError, ShapeError
 from treadle._graph import dtypes
 from treadle._tensor.conversion import cast
 from treadle._tensor.neural.common import along
-from treadle.onnx._operators.common import axis_of, check_rank, dtype_of, integer, integers, scalar
+from treadle._tensor.shape_arithmetic import values_of
+from treadle.onnx._operators.common import axis_of, check_rank, dtype_of, integer, integers, known, scalar
 from treadle.onnx._operators.registry import Site, operator
 
 
@@ -25,16 +26,21 @@ def range_of(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1
     start, limit, delta = (
         cast(scalar(x, name), wide) for x, name in ((start, "start"), (limit, "limit"), (delta, "delta"))
     )
-    if not dtypes.is_float(dtype):
-        first, last, step = (integer(x, "a bound") for x in (start, limit, delta))
-        if step:
-            return tr.arange(first, last, step, dtype=dtype)
-    if delta.item() == 0:
-        raise ArgumentError("delta may not be 0")
-    count = tr.ceil(cast(limit - start, tr.float64) / delta).item()
-    if not count < math.inf:
+    if dtypes.is_float(dtype):
+        steps = tr.ceil(cast(limit - start, tr.float64) / delta)
+    else:
+        steps = -((start - limit) // delta)
+    count = tr.maximum(cast(steps, tr.int64), 0)
+    if not known(delta) or not (node := count._local()._node).traced or values_of(node) is None:
+        count = tr.where((delta != 0) & (steps < math.inf), count, -1)
+    if (length := integer(count, "the length")) < 0:
+        if delta.item() == 0:
+            raise ArgumentError("delta may not be 0")
         raise ArgumentError("the range has no end; start, limit and delta must be finite")
-    return cast(start + cast(tr.arange(int(max(count, 0))), wide) * delta, dtype)
+    places = cast(tr.arange(length), wide)
+    if known(delta) != 1:
+        places = places * delta
+    return cast(places if known(start) == 0 and known(delta) == 1 else start + places, dtype)
 
 
 @operator("EyeLike", since=9)

@@ -1,7 +1,6 @@
 """Operators whose output size depends on data. Each reads one count, and nothing else."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, DTypeError, ShapeError
 from treadle._graph.dtypes import is_float
+from treadle._graph.sizes import counted, greatest, least
 from treadle._storage import Array
-from treadle._tensor.functions.primitives import widened
+from treadle._tensor.functions.primitives import cropped, widened
 from treadle.onnx._operators.common import axis_of, check_choice, check_rank, integer, scalar
 from treadle.onnx._operators.registry import operator
 
@@ -74,9 +74,10 @@ def non_max_suppression(
         first, second = first - second / 2, first + second / 2
     most = 0
     if max_output_boxes_per_class is not None:
-        most = min(max(integer(max_output_boxes_per_class, "max_output_boxes_per_class"), 0), count)
+        most = least(greatest(integer(max_output_boxes_per_class, "max_output_boxes_per_class"), 0), count)
     found = tr.host_call(
-        _Suppress(most),
+        _suppress,
+        most,
         tr.minimum(first, second),
         tr.maximum(first, second),
         scores,
@@ -85,33 +86,28 @@ def non_max_suppression(
         shape=(batches * classes * most,),
         dtype=tr.int64,
     )
-    kept = found[: int(tr.count_nonzero(found >= 0))]
+    kept = cropped(found, (counted(0, integer(tr.count_nonzero(found >= 0), "the count")),))
     return tr.stack([kept // (classes * count), kept // count % classes, kept % count], axis=1)
 
 
-@dataclass(frozen=True)
-class _Suppress:
+def _suppress(most: Array, lows: Array, highs: Array, scores: Array, overlap: Array, floor: Array) -> Array:
     """Greedy suppression. It gives the flat positions of the kept scores, and then -1s."""
-
-    most: int
-
-    def __call__(self, lows: Array, highs: Array, scores: Array, overlap: Array, least: Array) -> Array:
-        if not 0 <= overlap <= 1:
-            raise ArgumentError(f"NonMaxSuppression: iou_threshold must be from 0 to 1, not {overlap}")
-        batches, classes, count = scores.shape
-        # The candidates, best first within each group: a class in an image.
-        places = np.flatnonzero(scores > least)
-        places = places[np.lexsort((-scores.ravel()[places], places // count))]
-        lows, highs = (x[places // (classes * count), places % count].T for x in (lows, highs))
-        boxes, groups = np.stack([*lows, *highs, (highs - lows).prod(axis=0)]), places // count
-        left, won = np.arange(places.size), np.zeros(places.size, bool)
-        for _ in range(self.most):  # in each round, the best that is left of every group wins
-            if not left.size:
-                break
-            best = left[np.searchsorted(groups[left], groups[left])]
-            won[best] = True
-            left = left[(left != best) & ~(_overlap(boxes.take(left, 1), boxes.take(best, 1)) > overlap)]
-        return np.concatenate([places[won], np.full(batches * classes * self.most - won.sum(), -1)])
+    if not 0 <= overlap <= 1:
+        raise ArgumentError(f"NonMaxSuppression: iou_threshold must be from 0 to 1, not {overlap}")
+    batches, classes, count = scores.shape
+    # The candidates, best first within each group: a class in an image.
+    places = np.flatnonzero(scores > floor)
+    places = places[np.lexsort((-scores.ravel()[places], places // count))]
+    lows, highs = (x[places // (classes * count), places % count].T for x in (lows, highs))
+    boxes, groups = np.stack([*lows, *highs, (highs - lows).prod(axis=0)]), places // count
+    left, won = np.arange(places.size), np.zeros(places.size, bool)
+    for _ in range(most):  # in each round, the best that is left of every group wins
+        if not left.size:
+            break
+        best = left[np.searchsorted(groups[left], groups[left])]
+        won[best] = True
+        left = left[(left != best) & ~(_overlap(boxes.take(left, 1), boxes.take(best, 1)) > overlap)]
+    return np.concatenate([places[won], np.full(batches * classes * most - won.sum(), -1)])
 
 
 def _overlap(a: Array, b: Array) -> Any:

@@ -4,6 +4,7 @@ import itertools
 
 import treadle as tr
 from treadle._errors import ArgumentError, BoundsError, ShapeError
+from treadle._graph.sizes import ceiling, least
 from treadle._limits import MOST_ITERATIONS, check_count
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._model import Declaration, Value
@@ -66,8 +67,8 @@ def split_to_sequence(
         check_count("the sequence", extent // sizes, "items", MOST_ITERATIONS)
         if split is None and not keepdims:
             return list(tr.unstack(x, axis=axis))
-        sizes = [min(sizes, extent - start) for start in range(0, extent, sizes)]
-    if isinstance(sizes, int) or sum(sizes) != extent or min(sizes, default=0) < 0:
+        sizes = [least(sizes, extent - part * sizes) for part in range(ceiling(extent, sizes))]
+    if isinstance(sizes, int) or sum(sizes) != extent or any(size < 0 for size in sizes):
         raise ShapeError(f"split {sizes} does not divide an axis of size {extent}")
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [select(x, axis, slice(start, stop)) for start, stop in bounds]

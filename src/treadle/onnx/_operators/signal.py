@@ -5,6 +5,7 @@ import numpy as np
 import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, AxisError, ShapeError
+from treadle._graph.sizes import greatest
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural.common import weigh
@@ -82,9 +83,11 @@ def _check_signal(x: Tensor, real: bool) -> None:
 
 def _cosine_window(size: Tensor, weights: list[float], periodic: int, output_datatype: int) -> Tensor:
     length = integer(size, "size", least=0)
-    angles = 2 * np.pi / max(length if periodic else length - 1, 1) * np.arange(length)
-    window = sum(weight * np.cos(harmonic * angles) for harmonic, weight in enumerate(weights))
-    return tr.asarray(window, dtype=dtype_of(output_datatype))
+    angles = (
+        tr.arange(length, dtype=tr.float64) * (2 * np.pi) / greatest(length if periodic else length - 1, 1)
+    )
+    terms = [weight * tr.cos(harmonic * angles) for harmonic, weight in enumerate(weights)]
+    return cast(sum(terms[1:], terms[0]), dtype_of(output_datatype))
 
 
 @operator("HannWindow", since=17)

@@ -5,7 +5,10 @@ import itertools
 import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.sizes import greatest
+from treadle._graph.movement import along
+from treadle._graph.sizes import ceiling, counted, greatest, least
+from treadle._tensor.conversion import alias
+from treadle._tensor.functions.primitives import cropped
 from treadle.onnx._operators.common import (
     Integers,
     axes_of,
@@ -13,7 +16,6 @@ from treadle.onnx._operators.common import (
     check_choice,
     integers,
     scalar,
-    select,
 )
 from treadle.onnx._operators.registry import Site, operator
 
@@ -38,7 +40,7 @@ def slice_of(
         region[axis] = slice(
             greatest(start, -shape[axis]) if step < 0 else start, None if end in _TO_THE_END else end, step
         )
-    return x[tuple(region)]
+    return alias(x[tuple(region)])  # whether a view could be reshaped would be a guard
 
 
 @operator("Split", since=2)
@@ -52,12 +54,12 @@ def split_into(
     if not sizes:
         if num_outputs is None and length % site.outputs:
             raise ShapeError(f"axis {axis} of shape {x.shape} has no {site.outputs} equal parts")
-        size = -(-length // site.outputs)
-        sizes = [min(size, max(length - part * size, 0)) for part in range(site.outputs)]
-    if len(sizes) != site.outputs or sum(sizes) != length or min(sizes) < 0:
+        size = length // site.outputs if num_outputs is None else ceiling(length, site.outputs)
+        sizes = [least(size, greatest(length - part * size, 0)) for part in range(site.outputs)]
+    if len(sizes) != site.outputs or sum(sizes) != length or any(size < 0 for size in sizes):
         raise ShapeError(f"split {sizes} must be {site.outputs} sizes that add up to {length}")
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple(select(x, axis, slice(*edge)) for edge in edges)
+    spans = map(counted, itertools.accumulate(sizes, initial=0), sizes)
+    return tuple(cropped(x, along(x.shape, axis, span)) for span in spans)
 
 
 @operator("Concat", since=4)
@@ -96,7 +98,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: tuple[int, ...] | None = 
     widths = [(0, 0)] * x.ndim
     for axis, size in zip(chosen, sizes, strict=True):
         change = size - x.shape[axis]
-        before = change // 2 if change > 0 else -(-change // 2)
+        before = greatest(change, 0) // 2 - greatest(-change, 0) // 2
         widths[axis] = before, change - before
     return _crop_and_pad(x, widths, "constant", 0)
 
@@ -107,9 +109,11 @@ def _crop_and_pad(x: Tensor, widths: list[tuple[int, int]], mode: str, value: Te
     for size, (before, after) in zip(x.shape, widths, strict=True):
         if before + size + after < 0:
             raise ShapeError(f"cannot crop more than there is: shape {x.shape}, padded by {widths}")
-        kept.append(slice(max(-before, 0), max(size + min(after, 0), 0)))
+        kept.append(slice(greatest(-before, 0), greatest(size + least(after, 0), 0)))
         # A crop that goes past the far side eats into that side's padding.
-        added.append((max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0)))
+        added.append(
+            (greatest(before + least(size + after, 0), 0), greatest(after + least(size + before, 0), 0))
+        )
     if mode == "constant":
         return tr.pad(x[tuple(kept)], added, constant_values=value)
     return tr.pad(x[tuple(kept)], added, mode=mode)

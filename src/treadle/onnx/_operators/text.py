@@ -48,8 +48,8 @@ def tf_idf(
 def _occurrences(x: Tensor, grams: Tensor, strides: range) -> Tensor:
     """How often each row of `grams` occurs along the last axis of `x`, at any of the strides."""
     total, length = tr.zeros((*x.shape[:-1], grams.shape[0]), dtype=tr.int64), grams.shape[1]
-    for stride in strides[: x.shape[-1]]:
-        starts = tr.arange(max(x.shape[-1] - (length - 1) * stride, 0))
+    for stride in itertools.takewhile(lambda stride: stride <= x.shape[-1], strides):
+        starts = tr.arange(x.shape[-1] - (length - 1) * stride)
         windows = tr.take(x, starts[:, None, None] + tr.arange(length) * stride, axis=-1)
         total = total + tr.count_nonzero(tr.all(windows == grams, axis=-1), axis=-2)
     return total
