@@ -116,16 +116,23 @@ class Plans:
 
     def get(self, graph: Graph, device: str) -> Plannable:
         if graph.symbols is None:
-            return self.of_form(graph, *forms.split(graph), device)
+            split = forms.split(graph)
+            with engine_lock:
+                return self.find(graph, *split, device) or self.add(graph, *split, device)
         key = graph.structure(), device, _settings.current().fast_algorithms
         with engine_lock:
             if (planned := self._planned.get(key)) is None:
                 self._planned.put(key, planned := Planned(graph, device))
         return planned
 
-    def of_form(self, graph: Graph, form: Hashable, numbers: tuple[int, ...], device: str) -> Plannable:
-        key = form, device, _settings.current().fast_algorithms
+    def find(self, graph: Graph, form: Hashable, numbers: tuple[int, ...], device: str) -> Plannable | None:
+        """For a graph of fixed sizes, if one of its form has been added."""
         with engine_lock:
-            if (known := self._forms.get(key)) is None:
-                self._forms.put(key, known := _Form(graph, numbers, device))
-            return known.get(graph, numbers)
+            known = self._forms.get((form, device, _settings.current().fast_algorithms))
+            return known and known.get(graph, numbers)
+
+    def add(self, graph: Graph, form: Hashable, numbers: tuple[int, ...], device: str) -> Plannable:
+        self._forms.put(
+            (form, device, _settings.current().fast_algorithms), known := _Form(graph, numbers, device)
+        )
+        return known.get(graph, numbers)

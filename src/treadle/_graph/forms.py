@@ -49,12 +49,15 @@ _JOIN: dict[type, Callable[[Any, Any], Operation]] = {
 }
 
 
-def split(graph: Graph) -> tuple[Hashable, tuple[int, ...]]:
-    """The form, and the numbers: the sizes of the inputs, and then those in the operations."""
+def split(graph: Graph, order: Sequence[Node] = ()) -> tuple[Hashable, tuple[int, ...]]:
+    """The form, and the numbers: the sizes of the inputs, and then those in the operations.
+
+    `order` spares the walk, for a caller who has made it.
+    """
     places = {node: place for place, node in enumerate(graph.inputs)}
     numbers = [size for node in graph.inputs for size in node.shape]
     form: list[Hashable] = [(len(node.shape), node.dtype) for node in graph.inputs]
-    for node in topological(graph.outputs, set(places)):
+    for node in order or topological(graph.outputs, set(places)):
         if node not in places:
             places[node] = len(places)
             operation: Hashable = node.operation

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from sys import getrefcount
 
+from treadle import _settings
 from treadle._backends import Plans, buffer_class
 from treadle._compiler.views import dense
 from treadle._errors import TraceError
+from treadle._graph import forms
 from treadle._graph.elementwise import Pointwise
 from treadle._graph.graph import Graph, resized
 from treadle._graph.indexing import Scatter
@@ -16,10 +18,12 @@ from treadle._interrupts import Deferred
 from treadle._storage import ALONE, Array, Buffer
 from treadle._system import engine_lock
 from treadle._tensor.keeping import shared_nodes, worth_keeping
+from treadle._tensor.stepping import Stepper
 
 OVERWRITE_FROM = 1 << 16
 
 _plans = Plans(capacity=512)
+_stepper = Stepper(_plans)
 
 
 def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ()) -> None:
@@ -41,10 +45,22 @@ def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ())
         buffers = [node.buffer for node in inputs if node.buffer]
         overwritten = {inputs[position] for position in overwrites.values()}
         for node in order:  # so that `data[start:stop]` is one plan, whatever the start
-            if (stretch := _stretch(node)) is not None and node.inputs[0] not in overwritten:
+            if (
+                type(node.operation) is Slice
+                and (stretch := _stretch(node))
+                and node.inputs[0] not in overwritten
+            ):
                 inputs.append(node)
                 buffers.append(stretch)
-        executable = _plans.get(Graph(inputs, outputs, overwrites), device).at()
+        graph = Graph(inputs, outputs, overwrites)
+        form, numbers = forms.split(graph, order)
+        _stepper.tick()
+        if (planned := _plans.find(graph, form, numbers, device)) is None:
+            may_step = device == "cpu" and not targets and _settings.current().compile == "auto"
+            if may_step and _stepper.suits(order, form):
+                return _settle(outputs, _stepper.run(order, outputs))
+            planned = _plans.add(graph, form, numbers, device)
+        executable = planned.at()
         if overwrites:  # neither another thread nor Ctrl-C may come between the run and the settling
             with Deferred():
                 return _settle(outputs, executable.run(buffers))
@@ -70,7 +86,7 @@ def _pin(roots: list[Node]) -> None:
 
 def _stretch(node: Node) -> Buffer | None:
     """A slice of a stored value that lies in one piece, as a buffer."""
-    if not isinstance(node.operation, Slice) or not node.size or (source := node.inputs[0].buffer) is None:
+    if not isinstance(node.operation, Slice) or (source := node.inputs[0].buffer) is None or not node.size:
         return None
     part = dense(None, node.inputs[0].shape).crop(node.operation.region)
     return source.part(part.offset, node.shape) if part.strides == dense(None, node.shape).strides else None
@@ -96,7 +112,7 @@ def _overwrites(
     settling = set(outputs)
     survivors = [node for node in order if node in shared and node not in settling]
     visible = set(topological(survivors, settling))
-    pairs = {}
+    pairs, places = {}, {node: place for place, node in enumerate(inputs)}
     for number, output in enumerate(outputs):
         origin = output
         # An overwrite cannot be interrupted, so it must be short: a large value takes only partial ones.
@@ -110,7 +126,7 @@ def _overwrites(
         ) and origin.nbytes >= OVERWRITE_FROM
         if fits and origin not in visible and owns_its_memory(origin, device):
             visible.add(origin)
-            pairs[number] = inputs.index(origin)
+            pairs[number] = places[origin]
     return pairs
 
 

@@ -29,7 +29,10 @@ def worth_keeping(
     order: list[Node], shared: set[Node], roots: list[Node], known: Container[Node] = ()
 ) -> list[Node]:
     """The shared nodes that would be costly to compute again, given the roots and each other."""
-    kept, cost = [], dict.fromkeys(roots, 0)
+    kept: list[Node] = []
+    cost = dict.fromkeys(roots, 0)
+    if not any([node.inputs and node not in cost for node in shared]):
+        return []
     # The size of the largest value under each node that was read, and that was costly to compute.
     read: dict[Node, int] = {}
     earned: dict[Node, int] = {}

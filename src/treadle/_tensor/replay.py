@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from sys import getrefcount
 from typing import Any
 
-from treadle._backends import Plannable, buffer_class
+from treadle._backends import Plannable, Plans, buffer_class
 from treadle._errors import GradientError
 from treadle._graph.dtypes import DType
 from treadle._graph.graph import Graph, resolved_nodes
@@ -25,6 +25,9 @@ from treadle._tensor.modes import RECORDING, changed
 from treadle._tensor.recording import Recording, outside_of
 from treadle._tensor.surroundings import same
 from treadle._tensor.tensor import Tensor
+
+VARIANTS = 8
+"""Recordings kept for one kind of call, which differ in their guards."""
 
 
 class Replay:
@@ -240,3 +243,20 @@ def _spare(owner: Tensor, dtype: DType, device: str) -> Buffer:
         if node.buffer and (node.shape, node.dtype) == (owner._node.shape, dtype):
             return node.buffer
     return buffer_class(device).empty(owner._node.shape, dtype)
+
+
+class Replayed:
+    """`jit` for a function of our own, which takes no arguments and guards all the Python that it reads."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function, self._plans = function, Plans(VARIANTS)
+        self._replays: list[Replay] = []
+
+    def __call__(self) -> None:
+        for replay in self._replays:
+            if (owners := replay.owners_for(())) is not None:
+                return replay.run(owners, ())  # type: ignore[no-any-return]
+        recording = Recording(())
+        recording.record(lambda _: self._function(), (), thorough=False)
+        self._replays = [Replay(recording, self._plans.get), *self._replays][:VARIANTS]
+        return self._replays[0].run_first()  # type: ignore[no-any-return]

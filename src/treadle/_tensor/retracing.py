@@ -17,13 +17,11 @@ from treadle._graph.sizes.varying import Varying
 from treadle._recent import Recent
 from treadle._tensor.call import Call, Key, Slot, difference
 from treadle._tensor.constants import Planner, same_work
-from treadle._tensor.replay import Replay
+from treadle._tensor.replay import VARIANTS, Replay
 from treadle._tensor.surroundings import Guards
 from treadle._tensor.tensor import Tensor
 
 SIGNATURES = 64
-VARIANTS = 8
-"""Recordings kept for one signature and one set of sizes, which differ in their guards."""
 PATIENCE = 16
 """After this many traces in a row, only one in as many looks for a way to replay."""
 REASONS = 16

@@ -98,15 +98,15 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self._local()._node.shape
+        return (self if TRACE.get() is None else self._local())._node.shape
 
     @property
     def dtype(self) -> DType:
-        return self._local()._node.dtype
+        return (self if TRACE.get() is None else self._local())._node.dtype
 
     @property
     def ndim(self) -> int:
-        return self._local()._node.ndim
+        return len(self._node.shape)
 
     @property
     def size(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -13,9 +14,11 @@ import treadle as tr
 from treadle._errors import ArgumentError
 from treadle._graph.dtypes import accumulator
 from treadle._graph.movement import full
+from treadle._settings import current
 from treadle._tensor import tracing
 from treadle._tensor.conversion import cast
 from treadle._tensor.modes import RECORDING, changed
+from treadle._tensor.replay import Replayed
 from treadle._tensor.tensor import Tensor
 from treadle.optim import _unused
 from treadle.optim._optimizer import Group, Optimizer, State
@@ -32,10 +35,32 @@ def _is_below(value: Any, limit: float) -> bool:
     return isinstance(value, numbers.Real) and 0 <= float(value) < limit
 
 
+class _Stepper:
+    """Replays an optimizer's update, which spares plain code the tracing of every parameter's formula."""
+
+    _shared: tuple[object, ...] = ()
+
+    def step(self, rule: Rule) -> None:
+        shared = rule.param_groups, rule.state, rule.defaults
+        if [*map(id, shared)] != [*map(id, self._shared)]:
+            # A replay keeps what it traced alive, so it gets a twin: a cycle would delay freeing the state.
+            twin = object.__new__(type(rule))
+            vars(twin).update(vars(rule), _stepper=None)
+            self._shared, self._replayed = shared, Replayed(twin._advance_all)
+        self._replayed()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Stepper, ()
+
+
 class Rule(Optimizer):
     """An optimizer whose update is an elementwise formula of a parameter, its gradient and its state."""
 
     _fed = ("lr", "momentum", "betas")
+
+    @functools.cached_property
+    def _stepper(self) -> _Stepper:
+        return _Stepper()
 
     def _check(self, group: Group) -> None:
         for name, default in self.defaults.items():
@@ -123,6 +148,13 @@ class Rule(Optimizer):
             loss = None if closure is None else closure()
         # What can fail, such as a label out of range, lies under the gradients: it fails before any write.
         tr.eval([x.grad for x in self._parameters()])
+        if tracing.is_tracing() or current().device == "reference":
+            self._advance_all()
+        else:
+            self._stepper.step(self)
+        return loss
+
+    def _advance_all(self) -> None:
         written = []
         with tr.no_grad():
             for number, group in enumerate(self.param_groups):
@@ -132,7 +164,6 @@ class Rule(Optimizer):
                         written += self._advance(x, x.grad, group, settings)
         tracing.guard(self._step_structure)
         tr.eval(written)
-        return loss
 
     def _advance(self, parameter: Tensor, gradient: Tensor, group: Group, settings: Group) -> list[Tensor]:
         kept, names = self.state[parameter], self._slots(group).keys()

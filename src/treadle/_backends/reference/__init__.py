@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from treadle._backends.reference.operations import QUIET, compute
+from treadle._backends.reference.operations import QUIET, compute, rule_for
 from treadle._compiler.report import StepReport
 from treadle._errors import OutOfMemoryError, UnsupportedError
 from treadle._graph.graph import Graph, resolved_nodes
 from treadle._graph.walk import consumers, topological
 from treadle._storage import Buffer
 
-__all__ = ["QUIET", "build", "compute"]
+__all__ = ["QUIET", "build", "compute", "rule_for"]
 
 
 class Interpreter:

@@ -61,6 +61,9 @@ def _compute(operation: Operation, *inputs: Array) -> Any:
     raise NotImplementedError(operation.name)
 
 
+rule_for = _compute.dispatch
+"""The function behind `compute`, by the type of operation. It must run in the context QUIET."""
+
 _compute.register(Elementwise, elementwise)
 _compute.register(Where, lambda _, condition, a, b: np.where(condition, a, b))
 _compute.register(Cast, lambda cast, x: convert(x, cast.dtype))
