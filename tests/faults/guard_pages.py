@@ -18,6 +18,7 @@ from treadle._compiler.arena import Arena
 from treadle._graph.sizes import round_up
 from treadle._storage import Buffer
 from treadle._tensor import evaluation
+from treadle._tensor.stepping import Stepper
 
 SPACE, GAP = 1 << 36, 1 << 20
 ENDS = ["start", "end"]
@@ -87,5 +88,6 @@ def guarded(end):
         patch.setattr(executable, "take_arena", lambda *_: space.arena)
         patch.setattr(compiled, "prepare", with_guarded_tables)
         patch.setattr(executable.NativePlan, "_call", step_by_step)
-        patch.setattr(evaluation, "_plans", Plans(64))  # these plans hold for this space only
+        patch.setattr(evaluation, "_stepper", Stepper(plans := Plans(64)))
+        patch.setattr(evaluation, "_plans", plans)  # these plans hold for this space only
         yield

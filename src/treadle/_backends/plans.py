@@ -129,7 +129,7 @@ class Plans:
         """For a graph of fixed sizes, if one of its form has been added."""
         with engine_lock:
             known = self._forms.get((form, device, _settings.current().fast_algorithms))
-            return known and known.get(graph, numbers)
+            return known.get(graph, numbers) if known else None
 
     def add(self, graph: Graph, form: Hashable, numbers: tuple[int, ...], device: str) -> Plannable:
         self._forms.put(

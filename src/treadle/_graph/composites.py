@@ -24,9 +24,10 @@ from treadle._graph.elementwise import (
     widen,
 )
 from treadle._graph.matmul import Matmul, swap
-from treadle._graph.movement import positions
+from treadle._graph.movement import positions, reshape
 from treadle._graph.node import Gradients, Node, Signature
 from treadle._graph.reduction import Reduce, total
+from treadle._graph.shapes import with_axis
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -47,9 +48,36 @@ class ArgReduce(Composite):
     axis: int
     exact = costly = True
 
+    def infer(self, x: Node) -> Signature:
+        return with_axis(x.shape, self.axis, 1), dtypes.int64
+
     def expand(self, x: Node) -> Node:
         wins = EQUAL(x, Reduce(self.kind, (self.axis,))(x)) | NOT_EQUAL(x, x)
         return Reduce("minimum", (self.axis,))(where(wins, positions(x.shape, self.axis), x.shape[self.axis]))
+
+
+@dataclass(frozen=True, slots=True)
+class Linear(Composite):
+    """`x @ weight.T + bias`, of one float dtype. The bias is a vector, or is left out.
+
+    As one node it is quick to trace, and the tape keeps no product beside the sum.
+    """
+
+    costly = True
+
+    def infer(self, x: Node, weight: Node, *bias: Node) -> Signature:
+        if x.shape[-1] != weight.shape[1] or (bias and bias[0].shape != weight.shape[:1]):
+            raise ShapeError(f"linear: shapes {[y.shape for y in (x, weight, *bias)]} do not fit")
+        return (*x.shape[:-1], weight.shape[0]), x.dtype
+
+    def expand(self, x: Node, weight: Node, *bias: Node) -> Node:
+        product = Matmul()(x, swap(weight))
+        return product + bias[0] if bias else product
+
+    def gradient(self, g: Node, y: Node, x: Node, weight: Node, *bias: Node) -> Gradients:
+        rows = math.prod(x.shape[:-1])
+        for_weight = Matmul()(swap(reshape(g, (rows, g.shape[-1]))), reshape(x, (rows, x.shape[-1])))
+        return [Matmul()(g, weight), for_weight, *[g for _ in bias]]
 
 
 @dataclass(frozen=True, slots=True)

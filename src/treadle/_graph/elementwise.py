@@ -47,8 +47,11 @@ class Elementwise(Pointwise):
         return self._name
 
     def __call__(self, *operands: Node | float) -> Node:
-        dtype = next(x.dtype for x in operands if isinstance(x, Node))
-        return super().__call__(*[x if isinstance(x, Node) else constant(x, dtype) for x in operands])
+        first, last = operands[0], operands[-1]
+        if type(first) is not Node or type(last) is not Node or len(operands) > 2:
+            dtype = next(x.dtype for x in operands if isinstance(x, Node))
+            operands = tuple([x if isinstance(x, Node) else constant(x, dtype) for x in operands])
+        return Node(self, operands, *self.infer(*operands))  # type: ignore[arg-type]
 
     def infer(self, *operands: Node) -> Signature:
         dtype = common_dtype(self._name, operands)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from treadle._errors import ShapeError
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.elementwise import widen
-from treadle._graph.movement import move_axis, reshape
+from treadle._graph.movement import Transpose, reshape
 from treadle._graph.node import Gradients, Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes, common_dtype
 
@@ -44,4 +44,4 @@ class Matmul(Operation):
 
 def swap(x: Node) -> Node:
     """Transpose the last two axes."""
-    return move_axis(x, -1, -2)
+    return Transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))(x)

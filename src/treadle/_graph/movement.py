@@ -55,7 +55,7 @@ class Transpose(Movement):
     def infer(self, x: Node) -> Signature:
         if sorted(self.axes) != list(range(x.ndim)):
             raise ShapeError(f"transpose: {self.axes} is not an order of the axes of shape {x.shape}")
-        return tuple(x.shape[axis] for axis in self.axes), x.dtype
+        return tuple([x.shape[axis] for axis in self.axes]), x.dtype
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [transpose(g, inverse(self.axes))]

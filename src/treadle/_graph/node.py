@@ -88,13 +88,14 @@ class Node:
     `backlog` measures the longest chain of pending work under the node. It is FED above a placeholder,
     and otherwise SIZED above a symbolic size.
     `passed_over` says that an evaluation computed a part of it, and did not keep it.
+    `written` says that it has replaced a stored value, and so is to be stored too.
     `doubtful` says that its evaluation may fail, and `counted` that pending work is known to hold its buffer.
     """
 
     # fmt: off
     __slots__ = (
         "__weakref__", "backlog", "buffer", "counted", "doubtful", "dtype", "inputs", "label", "operation",
-        "passed_over", "shape",
+        "passed_over", "shape", "written",
     )
     # fmt: on
     __array_ufunc__ = None
@@ -115,7 +116,7 @@ class Node:
         self.dtype = dtype
         self.buffer = buffer
         self.label = LABEL.get()
-        self.passed_over = self.counted = False
+        self.passed_over = self.counted = self.written = False
         backlog: float = 0
         doubtful = operation.can_fail
         for source in inputs:
@@ -218,6 +219,8 @@ def constant(value: float | Array, dtype: DType) -> Node:
     """A node that holds a copy of a number or an array."""
     if type(value) is Size and not value.is_spent:
         return elementwise.cast(Sizes((value,))(), dtype)
+    if type(value) is int and 0 <= value < 128:  # it fits anywhere, and `errstate` is slow
+        return Node(STORED, (), (), dtype, Buffer(np.array(value, dtype)))
     with np.errstate(over="ignore"):
         return stored(Buffer(np.array(value, dtype, order="C")))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, Shape
+from treadle._graph.sizes import same
 
 
 def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
@@ -12,6 +13,8 @@ def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
     for shape in shapes:
         if not result or not shape or (len(shape) == len(result) and shape == result):
             result = result or shape
+            continue
+        if len(shape) < len(result) and same(shape, result[-len(shape) :]):
             continue
         rank = max(len(shape), len(result))
         pairs = list(zip(with_rank(result, rank), with_rank(shape, rank), strict=True))

@@ -209,6 +209,7 @@ def elementwise(operation: Elementwise, first: Any, *others: Any) -> Tensor:
     """Promote and apply. An operation on floats takes integers as float32."""
     if (
         type(first) is Tensor
+        and first._node.buffer
         and others
         and (result := dispatch.at_once(operation, first, others[0])) is not None
     ):
@@ -219,7 +220,7 @@ def elementwise(operation: Elementwise, first: Any, *others: Any) -> Tensor:
             return dispatch.apply(operation, first)
         if type(second := others[0]) is float or type(second) is int:
             return dispatch.apply(operation, first, literal(operation.name, second, dtype))
-        if type(second) is Tensor and second.dtype is dtype:
+        if type(second) is not Number and isinstance(second, Tensor) and second.dtype is dtype:
             return dispatch.apply(operation, first, second)
     operands = (first, *others)
     kinds = set(map(type, operands))

@@ -8,7 +8,7 @@ from treadle import _settings
 from treadle._backends.reference import QUIET, compute
 from treadle._graph.dtypes import is_float
 from treadle._graph.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
-from treadle._graph.node import SMALL, STORED, Node, Operation
+from treadle._graph.node import SIZED, SMALL, STORED, Node, Operation
 from treadle._storage import Buffer
 from treadle._tensor import pending, shape_arithmetic, tape
 from treadle._tensor.devices import ANY, LOOSE, meet
@@ -37,9 +37,9 @@ def apply(operation: Operation, *operands: Tensor) -> Tensor:
     entry = None
     if taped and RECORDING.get() and is_float(node.dtype):
         entry = tape.record([x._source() for x in operands], node)
-    if node.traced:
+    if node.backlog >= SIZED:
         node = node if node.fed else shape_arithmetic.folded(node)
-    elif operation.exact and settings.compile == "auto" and node.size <= SMALL:
+    elif node.backlog <= 1 and operation.exact and settings.compile == "auto" and node.size <= SMALL:
         _compute_now(node)
     return lazy(node, device, entry)
 

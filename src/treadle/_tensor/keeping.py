@@ -31,7 +31,7 @@ def worth_keeping(
     """The shared nodes that would be costly to compute again, given the roots and each other."""
     kept: list[Node] = []
     cost = dict.fromkeys(roots, 0)
-    if not any([node.inputs and node not in cost for node in shared]):
+    if not any(node.inputs and node not in cost for node in shared):
         return []
     # The size of the largest value under each node that was read, and that was costly to compute.
     read: dict[Node, int] = {}
@@ -46,6 +46,9 @@ def worth_keeping(
         cost[node] = own + max([cost[source] for source in node.inputs])
         read[node] = max([read[source] for source in node.inputs])
         earned[node] = node.size if operation.costly else max([earned[source] for source in node.inputs])
+        if node.written and node in shared and node.nbytes < LARGE and read[node] >= node.size:
+            kept.append(node)  # or `p -= step` would pile up, and no two iterations would have one graph
+            cost[node], earned[node] = 0, 0
         if cost[node] < KEEP_COST or node not in shared:
             continue
         whole = whole or _needed_whole(order, roots)

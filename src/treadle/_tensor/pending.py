@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from treadle import _settings
 from treadle._graph.movement import Update
-from treadle._graph.node import LARGE, Node
+from treadle._graph.node import LARGE, SIZED, Node
 from treadle._graph.reduction import Reduce
 from treadle._graph.walk import topological
 from treadle._system import engine_lock
@@ -29,7 +29,7 @@ _taken = 0
 def admit(node: Node, device: str) -> None:
     """Let a new node wait, unless too much hangs on it or on the others that wait."""
     global _taken
-    if node.buffer or node.traced:
+    if node.buffer or node.backlog >= SIZED:
         return None
     if node.backlog > MOST_BACKLOG:
         # Storing a large value is a last resort, but writes into one are cheap to apply.

@@ -19,7 +19,7 @@ from treadle._storage import Array, Buffer
 
 SIGHTINGS = 3
 GAP = 64
-"""A form is in steady use, and worth a plan, once it has come SIGHTINGS times with at most so many between."""
+"""A form is worth a plan once it has come SIGHTINGS times, with at most so many other graphs between."""
 
 _PLANNED = Conv, ConvTranspose, ConvWeightGradient, HostCall
 
@@ -76,4 +76,4 @@ def _is_small(node: Node) -> bool:
     operation = node.operation
     if node.size > SMALL or isinstance(operation, _PLANNED):
         return False
-    return not operation.costly or all([x.size <= SMALL for x in node.inputs])
+    return not operation.costly or all(x.size <= SMALL for x in node.inputs)

@@ -266,6 +266,7 @@ def take(x: Tensor, value: Tensor) -> None:
                 member._node = placeholder(member._node.shape, member._node.dtype)
                 member._entry = member._entry if is_apart(member) else None
                 family.fresh.discard(place.reference)
+    node.written |= x._node.written or x._node.buffer is not None
     x._node, x._entry, x._device = node, entry, device
 
 

@@ -24,6 +24,8 @@ from treadle.nn._watching import attributes, touch, watch_of
 
 _REGISTRIES: dict[str, type] = {"_parameters": Parameter, "_buffers": Tensor}
 
+_attribute = object.__getattribute__
+
 
 class Hook(NamedTuple):
     """A function that is attached to a module, until `remove()`."""
@@ -57,8 +59,10 @@ class Module:
         raise UnsupportedError(f"{type(self).__name__} cannot be called, as it defines no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args = tuple([asarray(x) if isinstance(x, np.ndarray) else x for x in args])
-        kwargs = {name: asarray(x) if isinstance(x, np.ndarray) else x for name, x in kwargs.items()}
+        if len(args) != 1 or type(args[0]) is not Tensor:
+            args = tuple([asarray(x) if isinstance(x, np.ndarray) else x for x in args])
+        if kwargs:
+            kwargs = {name: asarray(x) if isinstance(x, np.ndarray) else x for name, x in kwargs.items()}
         for hook in self._forward_pre_hooks:
             if (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
@@ -81,11 +85,13 @@ class Module:
     def __getattribute__(self, name: str) -> Any:
         if trace := TRACE.get():
             watch_of(trace).read(self, name)
-        return object.__getattribute__(self, name)
+        return _attribute(self, name)
 
     def __getattr__(self, name: str) -> Any:
-        if registry := self._registry_of(name):
-            return getattr(self, registry)[name]
+        own = attributes(self)
+        for registry in _REGISTRIES:
+            if name in (table := own.get(registry, ())):
+                return table[name] if TRACE.get() is None else getattr(self, registry)[name]
         return object.__getattribute__(self, name)  # raises, with a property's own error if that was it
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -140,7 +140,8 @@ class Rule(Optimizer):
             (not x.get("momentum"), x.get("betas", (0, 0))[1], isinstance(x["lr"], Tensor) and id(x["lr"]))
             for x in self.param_groups
         ]
-        return self._structure(), fed, [id(x) for state in self.state.values() for x in state.values()]
+        tensors = [id(x) for state in self.state.values() for x in state.values()]
+        return self._structure(), fed, tensors, _unused.watched()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. `closure` may compute them, and return the loss."""

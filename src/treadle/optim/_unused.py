@@ -31,3 +31,8 @@ def watch(parameter: Tensor) -> Unused:
 
 def find(parameter: Tensor) -> Unused | None:
     return _all.get(id(parameter))
+
+
+def watched() -> list[int]:
+    """It changes when `find` would give something else."""
+    return list(map(id, _all.values())) if _all else []

@@ -12,6 +12,8 @@ from treadle._tensor.tensor import Number, Tensor
 
 def beside(operand: Any, *others: Any) -> Tensor:
     """`asarray`, but Python floats keep their digits if one of the `others` is float64."""
+    if type(operand) is not Number and isinstance(operand, Tensor):
+        return operand
     x = asarray(operand)
     if x.dtype == float32 and isinstance(operand, float | list | tuple) and any(map(_is_float64, others)):
         return asarray(operand, float64)

@@ -1,6 +1,7 @@
 """The layers that are linear in their input: dense, convolution and transposed convolution."""
 
 from treadle._errors import ShapeError
+from treadle._graph.composites import Linear
 from treadle._graph.convolution import Conv, ConvTranspose
 from treadle._graph.node import Shape
 from treadle._graph.windows import Window
@@ -9,10 +10,24 @@ from treadle._tensor.neural import windows
 from treadle._tensor.neural.common import per_channel, rounded_once
 from treadle._tensor.tensor import Tensor
 
+_LINEAR = Linear()
 
-@rounded_once
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
+    shape, dtype = weight.shape, x.dtype
+    usual = (
+        dtype.char in "fd" and weight.dtype is dtype and len(shape) == 2 <= x.ndim and x.shape[-1] == shape[1]
+    )
+    if usual and bias is None:
+        return apply(_LINEAR, x, weight)
+    if usual and bias is not None and bias.dtype is dtype and bias.shape == shape[:1]:
+        return apply(_LINEAR, x, weight, bias)
+    return _any_linear(x, weight, bias)
+
+
+@rounded_once
+def _any_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not x.ndim or weight.ndim not in (1, 2) or x.shape[-1] != weight.shape[-1]:
         raise ShapeError(
             f"linear: input {x.shape} does not fit weight {weight.shape}: "

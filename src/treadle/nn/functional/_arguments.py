@@ -28,6 +28,8 @@ def named(name: str) -> Callable[[Function], Function]:
 
 def floating(input: Any) -> Tensor:
     """Integers become float32."""
+    if type(input) is Tensor and dtypes.is_float(input.dtype):
+        return input
     return promote("asarray", input, floating=True)[0]
 
 
@@ -40,6 +42,8 @@ def like_weight(name: str, input: Any, weight: Tensor | None) -> Tensor:
     if weight is None:
         return floating(input)
     x = beside(input, weight)
+    if x.dtype is weight.dtype:
+        return x
     if dtypes.is_float(x.dtype) and x.dtype != weight.dtype:
         raise DTypeError(
             f"{name}: the input is {x.dtype} but the weights are {weight.dtype}; "
