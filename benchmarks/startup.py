@@ -10,10 +10,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import treadle as tr
+from treadle._backends.cpu.executable import NativePlan
 
 PROGRAMS = {
     "onnxruntime": "import onnxruntime; onnxruntime.InferenceSession(path).run(None, feeds)",
@@ -34,16 +36,23 @@ def first_result(system: str, model: Path, cache: str) -> tuple[float, float]:
 
 
 def new_lengths(model: Path) -> list[float]:
+    """The seconds of each call that are spent outside kernels, whose own time varies by more than that."""
     runner, feeds = tr.Runner(model), dict(np.load(model.with_suffix(".npz")))
     runner.run(feeds)
-    extra = []
-    for length in range(120, 8, -9):
-        shorter = {name: np.ascontiguousarray(value[:, :length]) for name, value in feeds.items()}
+    inside, call, extra = [], NativePlan._call, []
+
+    def timed(*arguments: object) -> None:
         start = time.perf_counter()
-        runner.run(shorter)
-        middle = time.perf_counter()
-        runner.run(shorter)
-        extra.append((middle - start) - (time.perf_counter() - middle))
+        call(*arguments)
+        inside.append(time.perf_counter() - start)
+
+    with mock.patch.object(NativePlan, "_call", timed):
+        for length in range(127, 7, -1):
+            shorter = {name: np.ascontiguousarray(value[:, :length]) for name, value in feeds.items()}
+            inside.clear()
+            start = time.perf_counter()
+            runner.run(shorter)
+            extra.append(time.perf_counter() - start - sum(inside))
     return extra
 
 
@@ -58,7 +67,9 @@ def main(folder: Path) -> None:
             f"{cold:.1f} s with an empty cache; peak {memory:.0f} MB, {memory / their_memory:.1f}x"
         )
     extra = new_lengths(folder / "minilm.onnx")
-    print(f"minilm: a new length costs {statistics.median(extra):.3f} s, at worst {max(extra):.3f}")
+    print(
+        f"minilm: a new length costs {statistics.median(extra) * 1e3:.2f} ms, at worst {max(extra) * 1e3:.2f}"
+    )
 
 
 if __name__ == "__main__":

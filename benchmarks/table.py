@@ -23,7 +23,10 @@ GOALS = {
     | {"distilgpt2": 1.05, "whisper_encoder": 1.05, "mlp": 1.0},
     "train": {"mlp": 1.5, "cnn": 1.5, "transformer": 1.3},
     "array": {"normal": 2.0, "gelu": 1.5, "muladd": 1.3, "softmax": 1.3, "layernorm": 1.3, "sort": 1.2}
-    | {"distance": 1.0, "matmul": 1.0, "small": 0.7},
+    | {"distance": 1.0, "matmul": 1.0, "small": 0.8},
+    "embed": {"minilm": 1.1},
+    "vary": {"transformer": 1.1, "transformer-eager": 0.8},
+    "eager": {"sample": 0.8, "policy": 0.3},
 }
 CHAINS, TURNS = 12, 5_000_000
 
@@ -80,7 +83,7 @@ def draw(leads: dict[str, tuple[float, float]], path: str) -> None:
     from matplotlib import pyplot
 
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(7, 5.5), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7, 7), layout="constrained")
     names, (found, goals) = list(leads), zip(*leads.values(), strict=True)
     axes.bar_label(axes.barh(names, found, color="#9ec5e8"), fmt="%.2f", padding=8)
     axes.scatter(goals, names, marker="|", color="black", label="goal", zorder=3)
@@ -98,12 +101,12 @@ def main(folder: str, chart: str | None = None) -> int:
     leads = {}
     for kind, goals in GOALS.items():
         for label, goal in goals.items():
-            name = str(Path(folder, f"{label}.onnx")) if kind == "infer" else label
-            peers = workloads.peers(kind, name)
+            name = str(Path(folder, f"{label}.onnx")) if kind in ("infer", "embed") else label
+            peers = compare.peers_of(kind, name)
             times = compare.measure(kind, name, [*peers, "treadle"])
             fastest, lead = compare.lead(times, peers)
             theirs, ours = (statistics.median(times[system]) for system in (fastest, "treadle"))
-            flops, size = work(kind, name)
+            flops, size = work(kind, name) if kind in workloads.BUILDERS else (0, 0)
             share = (
                 f"{flops / ours / flops_peak:.0%} of FMA"
                 if flops

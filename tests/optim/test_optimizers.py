@@ -1,3 +1,6 @@
+import copy
+import weakref
+
 import numpy as np
 import pytest
 
@@ -210,3 +213,21 @@ def test_a_write_into_a_state_dict_names_the_way():
     descend(optimizer, x)
     with pytest.raises(tr.TreadleError, match=r"optimizer\.state"):
         optimizer.state_dict()["state"][0]["momentum_buffer"][...] = 0
+
+
+def test_an_optimizer_that_has_stepped_is_freed_at_once():
+    x = nn.Parameter([1.0])
+    optimizer = optim.Adam([x])
+    descend(optimizer, x)
+    mean = weakref.ref(optimizer.state[x]["exp_avg"])
+    del optimizer
+    assert mean() is None
+
+
+def test_a_copy_of_an_optimizer_that_has_stepped_moves_only_its_own_parameters():
+    x = nn.Parameter([1.0])
+    optimizer = optim.SGD([x], lr=0.25)
+    descend(optimizer, x)
+    y, twin = copy.deepcopy((x, optimizer))
+    descend(twin, y)
+    assert (x.item(), y.item()) == (0.5, 0.0)
