@@ -82,6 +82,7 @@ CASES = [
     (composites.Softmax(0), distinct(3, 2)),
     (composites.MaskedSoftmax(1), distinct(2, 3)),
     (composites.LogSoftmax(1), distinct(2, 3)),
+    (composites.Linear(), distinct(2, 3, 2), distinct(4, 2), distinct(4)),
     (composites.Normalize((0, 2), 1e-2), distinct(2, 2, 3)),
     (composites.Normalize((1,), 1e-2, centre=False), distinct(2, 3)),
     (composites.MaskGradient(), distinct(3), np.array(True)),
