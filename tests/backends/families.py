@@ -10,9 +10,12 @@ from treadle._backends import Plans, buffer_class, reference
 from treadle._backends.plans import Planned
 from treadle._errors import BoundsError, ShapeError
 from treadle._graph import dtypes
+from treadle._graph.elementwise import ABS, REMAINDER, cast
 from treadle._graph.graph import Graph
 from treadle._graph.indexing import CheckIndex
+from treadle._graph.movement import positions
 from treadle._graph.node import constant, placeholder
+from treadle._graph.reduction import Reduce
 from treadle._graph.sizes import SMALLEST, Symbols, evaluator, example, resolved, sizes_in
 from treadle._graph.walk import topological
 from treadle._storage import Buffer
@@ -59,10 +62,29 @@ class RandomFamily(RandomGraph):
             return constant(self.pick(self.varying) % 7, x.dtype)
         return super().partner(x)
 
+    def region(self, shape):
+        """Some bounds lie beyond the end at some sizes."""
+        return tuple(span[: self.pick([None, None, 9, 300])] for span in super().region(shape))
+
+    def move(self, x):
+        """Often followed by a sum, whose bits show any change of layout."""
+        moved = super().move(x)
+        if self.rng.random() < 0.5 or not dtypes.is_float(x.dtype) or not x.size:
+            return moved
+        axes = tuple(range(moved.ndim))[self.pick([0, 0, 1]) :][: self.pick([1, 9])]
+        self.nodes.append(total := Reduce("add", axes)(ABS(moved)))
+        self.final.add(self.inexact(total))
+        return moved
+
     def place(self, size):
         return self.pick([0, 1, size // 2, -1, -3]) if example(size) > 1 else 0
 
     def leaf(self, shape, dtype, low, high):
+        if dtypes.is_float(dtype) and shape and self.rng.random() < 0.2:  # which only fixed sizes can fold
+            pattern = sum(
+                (positions(shape, axis) * (axis + 1) for axis in range(len(shape))), constant(0, dtypes.int64)
+            )
+            return cast(REMAINDER(pattern, 5), dtype)
         if not sizes_in((shape, low, high)) and self.rng.random() < 0.3:
             return constant(quarters(self.rng, shape, dtype, low, high), dtype)
         self.ranges.append((low, high))

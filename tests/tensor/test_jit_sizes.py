@@ -64,6 +64,31 @@ def test_any_other_use_of_a_size_is_still_right(use):
     traces_for(lambda x: use(x, x.shape[0]), calls(SHAPES * 2))
 
 
+def table(rows, columns):
+    return tr.sin(tr.arange(rows)[:, None] * tr.arange(columns))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tr.tril(x).sum(),
+        lambda x: (x * table(*x.shape)).sum(),
+        lambda x: (table(*x.shape[::-1]).T * x).sum(1),
+        lambda x: (x @ x.T)[:500].T.sum(1),
+    ],
+)
+def test_what_only_fixed_sizes_simplify_changes_no_bit(function):
+    assert traces_for(function, calls([(3, 4), (70, 92), (91, 130), (300, 64)])) == 2
+
+
+def test_causal_attention_is_chained_at_symbolic_sizes():
+    jitted = tr.jit(lambda x: nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True))
+    with tr.settings(device="cpu", threads=2):
+        for length in (30, 40):
+            jitted(x := matrix(2, 8, length, 16))
+        assert "chain" in [step.kind for step in tr.explain(jitted, x).steps]
+
+
 def test_a_size_that_is_kept_is_that_of_its_own_call():
     kept, counts = [], {}
 

@@ -3,10 +3,12 @@
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 
+from treadle._compiler.operations import Contiguous
 from treadle._graph.graph import Graph
 from treadle._graph.movement import Movement
 from treadle._graph.node import Node, stored
-from treadle._graph.walk import substitute, topological
+from treadle._graph.sizes import CURRENT
+from treadle._graph.walk import rebuild, substitute, topological
 from treadle._storage import Buffer
 
 MOST_GROWTH = 8
@@ -20,14 +22,26 @@ def fold_constants(
     outputs: Sequence[Node], run: Callable[[Graph], list[Buffer]], home: Hashable
 ) -> list[Node]:
     """`home` tells apart the memories in which `run` may leave its results."""
-    order = topological(outputs)
-    wanted = {source for node in order if node.traced for source in node.inputs}
+    if CURRENT.get() is not None:
+        outputs = _with_tables(outputs)
+    chosen = _worth_storing(topological(outputs), lambda node: node.traced)
+    keys = {node: (home, Graph([], [node]).structure()) for node in chosen}
+    buffers = {node: buffer for node in chosen if (buffer := _folded.get(keys[node]))}
+    if missing := [node for node in chosen if node not in buffers]:
+        for node, buffer in zip(missing, run(Graph([], missing)), strict=True):
+            buffers[node] = _folded[keys[node]] = buffer
+    return substitute(outputs, {node: stored(buffer) for node, buffer in buffers.items()})
+
+
+def _worth_storing(order: Sequence[Node], varies: Callable[[Node], bool]) -> list[Node]:
+    """The last nodes before those that vary."""
+    wanted = {source for node in order if varies(node) for source in node.inputs}
     supply: dict[Node, int] = {}
     for node in order:
         supply[node] = node.size if node.buffer else max([supply[x] for x in node.inputs], default=0)
     chosen = []
     for node in reversed(order):
-        if node in wanted and node.inputs and not node.traced:
+        if node in wanted and node.inputs and not varies(node):
             # A view is free as it is, and a huge pattern is better made on the fly.
             if isinstance(node.operation, Movement) or node.size > max(
                 MOST_GROWTH * supply[node], ALWAYS_FOLD
@@ -35,9 +49,12 @@ def fold_constants(
                 wanted.update(node.inputs)
             else:
                 chosen.append(node)
-    keys = {node: (home, Graph([], [node]).structure()) for node in chosen}
-    buffers = {node: buffer for node in chosen if (buffer := _folded.get(keys[node]))}
-    if missing := [node for node in chosen if node not in buffers]:
-        for node, buffer in zip(missing, run(Graph([], missing)), strict=True):
-            buffers[node] = _folded[keys[node]] = buffer
-    return substitute(outputs, {node: stored(buffer) for node, buffer in buffers.items()})
+    return chosen
+
+
+def _with_tables(outputs: Sequence[Node]) -> list[Node]:
+    """What fixed sizes would fold, such as a mask, is stored on each run: its layout can order a sum."""
+    order = topological(outputs)
+    tables = {x for x in _worth_storing(order, lambda node: node.fed) if x.traced and x.size != 1}
+    is_table = (node in tables for node in order)  # `rebuild` visits nodes in this same order
+    return rebuild(outputs, lambda node: Contiguous()(node) if next(is_table) else node)

@@ -86,11 +86,17 @@ def share(outputs: Sequence[Node]) -> list[Node]:
 
 def _multiply_transposed(node: Node, alone: Container[Node]) -> Node:
     """`(a @ b).mT` is `b.mT @ a.mT`, which is stored the way it is read. Every Linear's gradient has one."""
-    if node.operation == Transpose((1, 0)):
-        product = node.inputs[0]
-        if product.operation == Matmul() and product in alone:
-            return Matmul()(*[_simplified(swap(x)) for x in reversed(product.inputs)])
-    return node
+    if node.operation != Transpose((1, 0)) or (source := node.inputs[0]) not in alone:
+        return node
+    cut = source.operation if isinstance(source.operation, Slice) else None
+    product = source.inputs[0] if cut else source
+    # A slice that takes everything at these sizes would not be here if they were fixed.
+    if product.operation != Matmul() or product not in alone:
+        return node
+    if cut and cut.region != whole(product.shape):
+        return node
+    swapped = Matmul()(*[_simplified(swap(x)) for x in reversed(product.inputs)])
+    return Slice(cut.region[::-1])(swapped) if cut else swapped
 
 
 def rebuild_alone(outputs: Sequence[Node], rule: Callable[[Node, Container[Node]], Node]) -> list[Node]:
