@@ -15,6 +15,7 @@ CASES = {
     "nearest twice": lambda x: F.interpolate(x, scale_factor=2),
     "nearest to twice the size": lambda x: F.interpolate(x, doubled(x)),
     "nearest to a size": lambda x: F.interpolate(x, (24, 25), mode="nearest-exact"),
+    "nearest to thrice some sizes": lambda x: F.interpolate(x, (36, 72)),
     "bilinear by fractions": lambda x: F.interpolate(x, scale_factor=(0.7, 1.5), mode="bilinear"),
     "bilinear by corners": lambda x: F.interpolate(x, doubled(x), mode="bilinear", align_corners=True),
     "bicubic": lambda x: F.interpolate(x, (24, 9), mode="bicubic"),

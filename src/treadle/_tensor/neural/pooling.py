@@ -105,7 +105,9 @@ def _bins(size: int, count: int) -> tuple[Table, Table]:
     count_or_one = greatest(count, 1)
     edges, parts = tables.arange(count)[:, None] * tables.integer(size), tables.integer(count_or_one)
     starts, ends = edges // parts, (edges + tables.integer(size + count - 1)) // parts
-    positions = starts + resize.taps(size // count_or_one + least(size % count_or_one, 2))
+    # A bin holds parts of elements at both of its ends only if what is left over does not divide the count.
+    whole, rest = divmod(size, count_or_one)
+    positions = starts + resize.taps(whole + least(rest, 1) + least(count % greatest(rest, 1), 1))
     return np.minimum(positions, ends - 1), positions < ends
 
 

@@ -8,6 +8,7 @@ only a fixed table shows must leave the bits as they are.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,20 +58,20 @@ class Cubic:
 
 
 def repeats(scale: Ratio) -> int | None:
-    """The scale, if it is known to be a whole number. Nearest elements are then mostly a `repeat`."""
+    """The scale, if it is known to be a whole number. Nearest elements are then mostly repeats."""
     new, old = scale
     # A gather gives the same values, but from three terms on its gradient adds them in another order.
     whole = same(new % old, 0) or (RECORDING.get() and new >= 3 * old and new % old == 0)
     return new // old if whole else None
 
 
-def repeat(x: Tensor, axis: int, count: int) -> Tensor:
-    """Each element `count` times, with no index table."""
-    if same(count, 1):
+def _repeat_each(x: Tensor, counts: Mapping[int, int]) -> Tensor:
+    """Each element so many times along each axis, with no index tables."""
+    if not counts:
         return x
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = stretched(split_axis(x, axis, size, 1), (*before, size, count, *after))
-    return spread.reshape(*before, size * count, *after)
+    runs = [(size, counts[axis]) if axis in counts else (size,) for axis, size in enumerate(x.shape)]
+    apart = x.reshape([n for size, *more in runs for n in (size, *[1] * len(more))])
+    return stretched(apart, sum(runs, ())).reshape([math.prod(run) for run in runs])
 
 
 def pick(x: Tensor, positions: Mapping[int, Table | int]) -> Tensor:
@@ -80,15 +81,15 @@ def pick(x: Tensor, positions: Mapping[int, Table | int]) -> Tensor:
     """
     counts = {}
     for axis, wanted in positions.items():
-        if isinstance(wanted, int):
-            counts[axis] = wanted
-        elif x.shape[axis] == 1:
-            counts[axis] = wanted.shape[0]
-        else:
+        if x.shape[axis] == 1:
+            counts[axis] = wanted if isinstance(wanted, int) else wanted.shape[0]
+        elif not isinstance(wanted, int):
             x = _select(x, axis, tables.clip(wanted.astype(np.int64), x.shape[axis] - 1))
-    for axis, count in counts.items():
-        x = repeat(x, axis, count)
-    return x
+        elif wanted == 2:  # in its turn, so that the gradient is that of a gather
+            x = _repeat_each(x, {axis: 2})
+        elif wanted != 1:
+            counts[axis] = wanted
+    return _repeat_each(x, counts)
 
 
 def corner_to_corner(old: int, new: int) -> Table:
