@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, Shape
-from treadle._graph.sizes import same
+from treadle._graph.sizes import Size, greatest, same
 
 
 def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
@@ -17,11 +17,21 @@ def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
         if len(shape) < len(result) and same(shape, result[-len(shape) :]):
             continue
         rank = max(len(shape), len(result))
-        pairs = list(zip(with_rank(result, rank), with_rank(shape, rank), strict=True))
-        if any(a != b and 1 not in (a, b) for a, b in pairs):
+        result = tuple(map(_broadcast, with_rank(result, rank), with_rank(shape, rank)))
+        if -1 in [size for size in result if type(size) is int]:
             raise ShapeError(f"{name}: shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result = tuple(b if a == 1 else a for a, b in pairs)
     return result
+
+
+def _broadcast(a: int, b: int) -> int:
+    """It is -1 if there is none."""
+    if type(b) is int and b == 1:
+        return a
+    if type(a) is int and a == 1:
+        return b
+    if a == b:  # of two expressions, the greater is also right where the other is 1
+        return b if type(b) is Size and same(greatest(a, b), b) else a
+    return b if a == 1 else a if b == 1 else -1
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:

@@ -17,12 +17,14 @@ from treadle._graph.indexing import Gather
 from treadle._graph.movement import Concat, Movement, Reshape
 from treadle._graph.node import Node, Shape, Sizes, constant
 from treadle._graph.reduction import Reduce
-from treadle._graph.sizes import ceiling, greatest, late, least, same, sizes_in
+from treadle._graph.sizes import ceiling, greatest, is_open, late, least, resolved, same, sizes_in, surely
 from treadle._graph.sizes.bounds import lowest
 
 MOST = 64
 DEEPEST = 12
 """Of a formula in floats, which is read anew from its leaves."""
+LONGEST_IN_FLOATS = 1 << 20
+"""An export can guard nothing, and takes a formula to be exact if it is so for axes this long."""
 
 Quotient = tuple[int, int]
 """A float, as a numerator and a positive denominator."""
@@ -30,7 +32,8 @@ Quotient = tuple[int, int]
 
 def _is_positive(a: int) -> int:
     """0 or 1. It is a guard, unless `a` is bounded as a remainder is: that guard would flip all the time."""
-    if sizes_in(a) and min(lowest(x.expression) for x in sizes_in((a, -a))) > -math.inf:
+    bounded = sizes_in(a) and min(lowest(x.expression) for x in sizes_in((a, -a))) > -math.inf
+    if bounded or is_open(operator.gt, a, 0):
         return greatest(a, 0) - greatest(a - 1, 0)
     return int(a > 0)
 
@@ -97,13 +100,13 @@ def scaled(size: int, factor: float, dtype: DType = float64) -> int:
         # Near enough to a simple fraction, the rounded product is whole just when the fraction's is.
         unit, simple = float(np.finfo(dtype).eps), exact.limit_denominator(1 << 10)
         near = -unit / 4 <= (exact - simple) / exact <= unit / 2
-        if near and (dtype == float64 or size * simple.numerator < 0.5 / unit):
+        if near and (dtype == float64 or surely(operator.lt, size * simple.numerator, int(0.5 / unit))):
             return size * simple.numerator // simple.denominator
-    return _rounded_product(size, factor, dtype)
+    return rounded_product(size, factor, dtype)
 
 
 @late
-def _rounded_product(size: int, factor: float, dtype: DType) -> int:
+def rounded_product(size: int, factor: float, dtype: DType) -> int:
     return int(dtype.type(size) * dtype.type(factor))
 
 
@@ -198,7 +201,10 @@ def _within_digits(node: Node, depth: int) -> list[Quotient] | None:
     """`_quotients`, if so small that rounding takes none to or past a whole number."""
     limit = 1 << (24 if node.dtype == float32 else 53)
     quotients = _quotients(node, depth)
-    return quotients if all(-limit < a < limit and b < limit for a, b in quotients or ()) else None
+    checked = quotients or []
+    if (sizes := sizes_in((*checked,))) and sizes[0].symbols.general:
+        checked = [*resolved((*checked,), [LONGEST_IN_FLOATS] * len(sizes[0].symbols.examples))]
+    return quotients if all(-limit < a < limit and b < limit for a, b in checked) else None
 
 
 def _exact(node: Node, depth: int) -> list[Quotient] | None:

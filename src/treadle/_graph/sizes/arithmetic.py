@@ -56,6 +56,24 @@ def whichever(test: int, a: int, b: int) -> int:
     return test.symbols.choose(test, a, b) if type(test) is Size else a if test >= 0 else b
 
 
+def is_open(compare: Callable[[int, int], bool], a: int, b: int) -> bool:
+    """Whether the comparison may go either way, in a graph that must serve all sizes."""
+    difference = a - b
+    if type(difference) is not Size or not difference.symbols.general:
+        return False
+    low, high = (
+        bounds.lowest(difference.expression),
+        -bounds.lowest(expressions.subtract(0, difference.expression)),
+    )
+    signs = [-1] * (low < 0) + [0] * (low <= 0 <= high) + [1] * (high > 0)
+    return len({compare(sign, 0) for sign in signs}) > 1
+
+
+def surely(compare: Callable[[int, int], bool], a: int, b: int) -> bool:
+    """The test for a shortcut. A plan guards it, and an export goes the long way unless it always holds."""
+    return not is_open(compare, a, b) and compare(a, b)
+
+
 def ceiling(a: int, b: int) -> int:
     return (a + b - 1) // b
 

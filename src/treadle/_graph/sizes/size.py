@@ -59,7 +59,7 @@ def _order(plain: Callable[[Any, Any], bool], sign: int, margin: int) -> Method:
         answer = plain(self.example, other.example if type(other) is Size else other)
         if not self._guarded:
             return bool(answer)
-        if (key := (plain, self.expression, theirs)) not in self.symbols.memo:
+        if (key := (plain, self.expression, theirs)) not in self.symbols.memo or self.symbols.general:
             slack = expressions.add(-margin, subtract(self.expression, theirs), sign)
             self.symbols.memo[key] = self.symbols.decide(slack, ">=", bool(answer))
         return self.symbols.memo[key]
@@ -118,7 +118,7 @@ class Size(_Integer):
         if theirs is self.expression or not self._guarded:
             return theirs is self.expression
         answer = bool(self.example == (other.example if type(other) is Size else other))
-        if (key := (operator.eq, self.expression, theirs)) not in self.symbols.memo:
+        if (key := (operator.eq, self.expression, theirs)) not in self.symbols.memo or self.symbols.general:
             self.symbols.memo[key] = self.symbols.decide(subtract(self.expression, theirs), "==", answer)
         return self.symbols.memo[key]
 

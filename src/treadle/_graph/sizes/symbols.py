@@ -33,6 +33,9 @@ class Symbols:
     and when their symbols are not in use, they are equal only if their expressions are.
     """
 
+    general = False
+    """Whether one graph must serve all their values, as in an export."""
+
     def __init__(self, examples: Sequence[int] = (), traced: bool = True, smallest: int = SMALLEST) -> None:
         self.examples, self.traced, self.smallest = list(examples), traced, smallest
         self.guards: dict[Guard, None] = {}

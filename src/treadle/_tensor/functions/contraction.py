@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import re
 import string
 from collections.abc import Collection
@@ -11,7 +12,7 @@ import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError
 from treadle._graph.node import Shape
-from treadle._graph.sizes import CURRENT, example, late, mapped
+from treadle._graph.sizes import CURRENT, example, late, mapped, surely
 from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import Operand
 from treadle._tensor.functions.linear_algebra import diagonal, matmul, vecdot
@@ -103,13 +104,18 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, d
     sizes: dict[str, int] = {}
     for letters, shape in zip(inputs, shapes, strict=True):
         for letter, size in zip(letters, shape, strict=True):
-            if size != shape[letters.index(letter)] or (size != 1 and sizes.setdefault(letter, size) != size):
+            known = size if surely(operator.eq, size, 1) else sizes.setdefault(letter, size)
+            if size != shape[letters.index(letter)] or (known != size and 1 not in (known, size)):
                 raise ShapeError(f"einsum: shapes {shapes} give one axis of {subscripts!r} two sizes")
+            if known != size and known == 1:
+                sizes[letter] = size
     if len(shapes) < 3:
         return inputs, output, sizes, (tuple(range(len(shapes))),)
     explicit = f"{','.join(inputs)}->{output}"
     order = _cheapest(explicit, mapped(shapes, example))
-    int(_is_cheapest(order, explicit, shapes))  # a guard, since the order decides the rounding
+    surely(
+        operator.eq, _is_cheapest(order, explicit, shapes), 1
+    )  # a guard, since the order decides the rounding
     return inputs, output, sizes, order
 
 
@@ -130,7 +136,7 @@ def _is_cheapest(order: _Order, subscripts: str, shapes: tuple[Shape, ...]) -> i
 
 def _simplified(x: Tensor, letters: str, sizes: dict[str, int]) -> _Term:
     """Without axes of size 1, which only broadcast, and with the diagonal for a repeated letter."""
-    letters = "".join(c for c, size in zip(letters, x.shape, strict=True) if size != 1)
+    letters = "".join(c for c, size in zip(letters, x.shape, strict=True) if c in sizes and size == sizes[c])
     return _diagonals(reshaped(x, tuple(sizes[c] for c in letters)), letters)
 
 

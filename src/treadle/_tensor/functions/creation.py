@@ -12,7 +12,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Where
 from treadle._graph.shapes import broadcast_shapes, with_axis
-from treadle._graph.sizes import greatest
+from treadle._graph.sizes import Size, greatest
 from treadle._tensor import conversion
 from treadle._tensor.conversion import alias, cast, literal
 from treadle._tensor.devices import Loose, choose_device
@@ -128,6 +128,11 @@ def arange(
 ) -> Tensor:
     """`start`, `start + step`, ... short of `stop`. Integers are exact; floats are computed in float64."""
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
+    if Size in (kinds := {*map(type, numbers := (start, stop, step))}) and float in kinds:
+        dtype = _or_float32(dtype)  # whole floats give the same values as integers, which pin nothing
+        start, stop, step = (
+            int(x) if type(x) is float and abs(x) < 2**31 and x % 1 == 0 else x for x in numbers
+        )
     exact = all(isinstance(value, int) for value in (start, stop, step))
     if step == 0 or not (exact or math.isfinite((stop - start) / step)):
         raise ArgumentError(f"arange: steps of {step} do not lead from {start} to {stop}")

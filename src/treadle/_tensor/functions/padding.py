@@ -1,16 +1,18 @@
 """Borders around a tensor."""
 
+import operator
 from typing import Any
 
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.movement import Update
 from treadle._graph.shapes import with_axis
-from treadle._graph.sizes import counted, same
+from treadle._graph.sizes import counted, greatest, same, surely
 from treadle._tensor.conversion import alias, asarray
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, as_axis, check_option, integer
-from treadle._tensor.functions.joining import joined, tile
-from treadle._tensor.functions.primitives import flipped, narrowed, stretched
+from treadle._tensor.functions.elementwise import minimum
+from treadle._tensor.functions.joining import joined
+from treadle._tensor.functions.primitives import flipped, gathered, iota, moved, narrowed, stretched
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import read_sizes
 
@@ -77,12 +79,12 @@ def _pad_constant(x: Tensor, widths: Widths, values: Tensor) -> Tensor:
 
 def _beyond(x: Tensor, axis: int, width: int, mode: str) -> Tensor:
     """The `width` elements that follow the end of `x`: the start of a pattern that repeats."""
-    if mode == "edge" or x.shape[axis] == 1:
+    size, skip = x.shape[axis], int(mode == "reflect")
+    if mode == "edge" or surely(operator.eq, size, 1):
         return stretched(narrowed(x, axis, -1, None), with_axis(x.shape, axis, width))
-    skip = int(mode == "reflect")
-    runs = [x] if mode == "wrap" else [narrowed(run, axis, skip, None) for run in (flipped(x, axis), x)]
-    if width <= runs[0].shape[axis]:
-        return narrowed(runs[0], axis, 0, width)
-    period = joined(runs, axis)
-    copies = -(-width // period.shape[axis])
-    return narrowed(tile(period, with_axis((1,) * x.ndim, axis, copies)), axis, 0, width)
+    if surely(operator.le, width, size - skip):
+        return narrowed(x if mode == "wrap" else flipped(x, axis), axis, skip, skip + width)
+    period = size if mode == "wrap" else greatest(2 * (size - skip), 1)
+    places = (iota(width) + size) % period
+    places = places if mode == "wrap" else minimum(places, period + skip - 1 - places)
+    return moved(gathered(moved(x, [axis], 0), places), [0], axis)

@@ -1,7 +1,7 @@
 """Reductions and running totals. Half types are carried in float32."""
 
-import builtins
 import math
+import operator
 from typing import Any
 
 from treadle._errors import ArgumentError, AxisError, ShapeError
@@ -11,6 +11,7 @@ from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Where
 from treadle._graph.reduction import Combiner, Reduce, Scan
 from treadle._graph.shapes import with_axis
+from treadle._graph.sizes import greatest, is_open, least, surely
 from treadle._tensor.conversion import alias, asarray, cast, literal, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis, as_lines, integer
@@ -121,7 +122,11 @@ def _variance(name: str, x: Tensor, axis: Axes, correction: float, ddof: float, 
         raise ArgumentError(f"{name}: correction and ddof are two names for one thing; give only one")
     axes = as_axes(name, axis, x.ndim)
     count, spent = _count(x, axes), float(correction or ddof)
-    freedom = math.nan if not count > spent else real(count) - spent if spent else count
+    if math.isfinite(spent) and is_open(operator.gt, count, whole := math.floor(spent)):
+        enough = least(greatest(count - whole, 0), 1)
+        freedom = real(count) - spent + 0 / real(enough) if spent else count  # 0 / 0 is the NaN below
+    else:
+        freedom = math.nan if not count > spent else real(count) - spent if spent else count
     squares = square(x - _fold("add", x, axes) / count)
     return _fold("add", squares, axes, keepdims) / freedom
 
@@ -205,7 +210,7 @@ def diff(
     result = joined(
         [part if part.ndim else stretched(part, with_axis(x.shape, axis, 1)) for part in parts], axis
     )
-    for _ in range(builtins.min(n, result.shape[axis])):
+    for _ in range(result.shape[axis] if surely(operator.lt, result.shape[axis], n) else n):
         later, earlier = narrowed(result, axis, 1, None), narrowed(result, axis, 0, -1)
         result = later != earlier if result.dtype == dtypes.bool_ else later - earlier
     return result

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.dtypes import int64
 from treadle._graph.indexing import Scatter
-from treadle._graph.sizes import greatest, least, same, sizes_in
+from treadle._graph.sizes import greatest, is_open, least, same, sizes_in
 from treadle._graph.windows import Pool, PoolArgMax, Window
 from treadle._tensor import functions as xp
 from treadle._tensor.autograd import custom_gradient
@@ -124,7 +125,9 @@ def adaptive_average_pool(x: Tensor, counts: Sequence[int]) -> Tensor:
 def adaptive_max_pool(x: Tensor, counts: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The maxima, and their positions as `max_positions` counts them."""
     axes = tuple(zip(x.shape[2:], counts, strict=True))
-    if not sizes_in(axes) and all(size and count and size % count == 0 for size, count in axes):
+    # A plan would be tied to the size of one window over everything, but an export is not.
+    whole = all(same(count, 1) for count in counts) and is_open(operator.gt, math.prod(x.shape[2:]), 1)
+    if whole or (not sizes_in(axes) and all(size and count and size % count == 0 for size, count in axes)):
         window = windows.tiles(tuple(size // count for size, count in axes))
         return max_pool(x, window), max_positions(x, window)
     table: Table = np.zeros((1, 1), np.int64)  # [bin, tap], over the axes so far

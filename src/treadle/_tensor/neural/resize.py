@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treadle._graph.sizes import Size, ceiling, greatest, same
+from treadle._graph.sizes import Size, ceiling, greatest, same, surely
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.primitives import gathered, moved, narrowed, stretched
@@ -81,7 +81,7 @@ def pick(x: Tensor, positions: Mapping[int, Table | int]) -> Tensor:
     """
     counts = {}
     for axis, wanted in positions.items():
-        if x.shape[axis] == 1:
+        if surely(operator.eq, x.shape[axis], 1):
             counts[axis] = wanted if isinstance(wanted, int) else wanted.shape[0]
         elif not isinstance(wanted, int):
             x = _select(x, axis, tables.clip(wanted.astype(np.int64), x.shape[axis] - 1))
@@ -109,7 +109,7 @@ def interpolate(
 
     Taps that fall outside read the nearest end, or with `exclude_outside` take no part.
     """
-    if not coordinates.shape[0]:  # the scale may then be tiny, and the kernel vast
+    if surely(operator.eq, coordinates.shape[0], 0):  # the scale may then be tiny, and the kernel vast
         return narrowed(x, axis, 0, 0)
     last, width = x.shape[axis] - 1, stretch.value
     firsts = np.floor(coordinates - kernel.radius * width).astype(np.int64) + 1
@@ -135,12 +135,13 @@ def _moved_inside(positions: Table, weights: Table, last: Table) -> Table:
 
 def taps(count: int) -> Table:
     """The numbers of at least `count` taps, for a `blend`. Those to spare must get no weight."""
-    return tables.arange(MOST_UNROLLED_TAPS if type(count) is Size and count <= MOST_UNROLLED_TAPS else count)
+    few = type(count) is Size and surely(operator.le, count, MOST_UNROLLED_TAPS)
+    return tables.arange(MOST_UNROLLED_TAPS if few else count)
 
 
 def blend(x: Tensor, axis: int, positions: Table, weights: Table) -> Tensor:
     """Weighted sums along an axis. Both tables are `[output, tap]`. A weight of zero reads nothing."""
-    if (count := weights.shape[1]) > MOST_UNROLLED_TAPS:
+    if not surely(operator.le, count := weights.shape[1], MOST_UNROLLED_TAPS):
         products = _weighted(x, axis, positions.reshape(weights.size), weights.reshape(weights.size))
         return xp.sum(split_axis(products, axis, *weights.shape), axis=axis + 1)
     used = [tap for tap in range(count) if not tables.is_everywhere(weights[:, tap], 0)] or [0]

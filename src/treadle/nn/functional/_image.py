@@ -1,13 +1,14 @@
 """Padding, resizing, sampling and rearranging images."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.sizes import greatest
+from treadle._graph.sizes import greatest, is_open, least, sizes_in, surely
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import alias, asarray, cast
 from treadle._tensor.functions.arguments import check_option
@@ -59,10 +60,8 @@ def interpolate(
     # Whatever the factor, some of PyTorch's modes go by the sizes where an axis stays or doubles.
     shortcuts = {"nearest": (1, 2), "nearest-exact": (), "bicubic": (1,) if antialias else ()}.get(mode, (1,))
     if size is None and not recompute_scale_factor:
-        steps = [
-            next((Ratio(1, times) for times in shortcuts if new == times * old), step)
-            for old, new, step in zip(x.shape[2:], counts, steps, strict=True)
-        ]
+        for times in shortcuts:
+            steps = [_by_sizes(times, *axis) for axis in zip(x.shape[2:], counts, steps, strict=True)]
     targets = list(zip(range(2, x.ndim), counts, steps, strict=True))
     if mode.startswith("nearest"):
         shift = 0.5 if mode == "nearest-exact" else 0
@@ -74,13 +73,25 @@ def interpolate(
     y = widen(x)
     for axis, count, step in targets:
         if align_corners:
-            step = Ratio(x.shape[axis] - 1, count - 1) if count > 1 else Ratio(0, 1)
+            gaps = greatest(count - 1, 0)
+            step = Ratio((x.shape[axis] - 1) * least(gaps, 1), greatest(gaps, 1))
         # With antialiasing, PyTorch keeps the half-pixel shift even when it aligns the corners.
         shift = 0 if align_corners and not antialias else 0.5
         coordinates = (tables.arange(count, np.float64) + shift) * step.value - shift
-        stretch = step if antialias and step.numerator > step.denominator else ONE
+        narrow = not antialias or surely(operator.le, *step)
+        stretch = ONE if narrow else Ratio(greatest(*step), step.denominator)
         y = resize.interpolate(y, axis, coordinates, kernel, stretch, antialias)
     return alias(cast(y, x.dtype))
+
+
+def _by_sizes(times: int, old: int, new: int, step: Ratio) -> Ratio:
+    """The step, or `1 / times` if the axis grows just so many times."""
+    if not is_open(operator.eq, new, times * old):
+        return Ratio(1, times) if new == times * old else step
+    if not sizes_in(step) and not times - 1e-9 < step.denominator / step.numerator < times + 1:
+        return step
+    differs = least(greatest(new - times * old, times * old - new), 1)
+    return Ratio(1 + (step.numerator - 1) * differs, times + (step.denominator - times) * differs)
 
 
 def _check_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:

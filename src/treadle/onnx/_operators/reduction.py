@@ -6,7 +6,10 @@ from collections.abc import Callable
 import treadle as tr
 from treadle import Tensor
 from treadle._graph import dtypes
+from treadle._graph.reduction import Combiner, Reduce
+from treadle._graph.sizes import greatest
 from treadle._tensor.conversion import cast
+from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural import normalization
 from treadle._tensor.neural.arithmetic import divide
@@ -58,27 +61,25 @@ def _product(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
 def _mean(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     if dtypes.is_float(x.dtype):
         # The standard leaves the mean of nothing open. PyTorch's exported EmbeddingBag relies on 0.
-        return tr.mean(_or_filled(x, axes, 0), axis=axes, keepdims=keepdims)
+        return _sum(widened(x), axes, keepdims) / greatest(math.prod(x.shape[axis] for axis in axes), 1)
     total = _sum(x, axes, keepdims)
     return divide(total, tr.asarray(math.prod(x.shape[axis] for axis in axes), dtype=total.dtype))
 
 
 @_reduction("ReduceMax")
 def _maximum(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return tr.max(_or_filled(x, axes, dtypes.limits(x.dtype)[0]), axis=axes, keepdims=keepdims)
+    return _extreme("maximum", x, axes, keepdims)
 
 
 @_reduction("ReduceMin")
 def _minimum(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    return tr.min(_or_filled(x, axes, dtypes.limits(x.dtype)[1]), axis=axes, keepdims=keepdims)
+    return _extreme("minimum", x, axes, keepdims)
 
 
-def _or_filled(x: Tensor, axes: Axes, identity: float) -> Tensor:
-    """What to reduce in place of `x`, so that the result of nothing is `identity`."""
-    if x.size:
-        return x
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return tr.full(shape, identity, dtype=x.dtype)
+def _extreme(kind: Combiner, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    """Unlike `tr.max`, it gives the identity for nothing."""
+    y = apply(Reduce(kind, axes), x) if axes else x
+    return y if keepdims else tr.squeeze(y, axes)
 
 
 @_reduction("ReduceL1")
