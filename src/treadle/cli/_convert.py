@@ -14,7 +14,7 @@ from treadle.cli._output import Report, lines, some
 from treadle.cli._targets import check_target
 from treadle.onnx import export
 from treadle.onnx._export.files import data_path_of
-from treadle.onnx._export.merging import NotGeneralError
+from treadle.onnx._export.paths import NotGeneralError
 from treadle.onnx._loading import load_outline
 
 

@@ -42,17 +42,92 @@ def test_numbers_follow_the_axes(export, noise, name, example):
         (lambda x: tr.exp(x) if x.shape[0] > 100 else x * 2, "loops or branches"),
         (lambda x: x * 2 if x.shape[0] % 2 else x + 2, "loops or branches"),
         (lambda x: x * 2 if x.shape[0] == 1 else x, "something else"),
-        (lambda x: x * (2 if x.shape[0] > 9 else 3), "no simple formula"),
-        (lambda x: x * math.log(x.shape[0]), "no simple formula"),
-        (lambda x: x * np.sin(np.arange(x.shape[0], dtype=np.float32))[:, None], "tr.arange"),
+        (lambda x: x * (2 if x.shape[0] > 9 else 3), "unless 9 >= batch"),
+        (lambda x: x * math.log(x.shape[0]), "takes batch as a plain number"),
+        (lambda x: x * np.hanning(x.shape[0])[:, None], "tr.arange"),
         (lambda x: x.reshape(12), "fails at other sizes"),
-        (lambda x: list(x), "number of its outputs"),
+        (lambda x: list(x), "loops or branches"),
+        (lambda x: x * 2 if 700 < x.shape[0] <= 705 else x * 3, "something else"),
+        (lambda x: x if x.shape[0] else x.sum(axis=0), "unless batch != 0"),
+        (lambda x: -x if x.shape[0] % 1000 == 999 else x, "something else"),
+        (lambda x: x.squeeze(), "unless batch != 1"),
+        (lambda x: x.reshape(int(x.shape[0]), -1), r"Use x.shape\[i\]"),
+        (lambda x: x * {"4": 2}.get(f"{x.shape[0]}", 3), "plain number"),
+        (lambda x: x * (np.arange(x.shape[0]) / 2)[:, None], "other dtypes"),
+        (lambda x: tr.cumprod(x, axis=0), "running product"),
     ],
 )
 def test_what_one_graph_cannot_do_is_refused(export, tmp_path, function, reason):
     with pytest.raises(NotImplementedError, match=f"dynamic axes.*'batch'.*{reason}"):
         export(function, np.zeros((4, 3), np.float32), axes={"x": {0: "batch"}})
     assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_shows_the_line_that_asked(export, noise):
+    def function(x):
+        y = x[:, ::2] @ x[:, ::2].T
+        if x.shape[0] == 1:
+            return y * 2
+        return y
+
+    with pytest.raises(
+        NotImplementedError, match=r"unless rows != 1.*\n.*axes.py:\d+: if x.shape\[0\] == 1:"
+    ):
+        export(function, noise(4, 3), axes=BOTH)
+
+
+def test_a_branch_on_two_axes_at_once_is_seen(export, noise):
+    def function(x):
+        one_row, five_columns = x.shape[0] == 1, x.shape[1] == 5
+        return -x if one_row and five_columns else x
+
+    with pytest.raises(NotImplementedError, match="something else"):
+        export(function, noise(4, 3), axes=BOTH)
+
+
+def test_a_pin_that_the_module_swallows_is_still_refused(export, noise):
+    def function(x):
+        try:
+            return x * int(x.shape[0])
+        except Exception:
+            return x
+
+    with pytest.raises(NotImplementedError, match="plain number"):
+        export(function, noise(4, 3), axes=BOTH)
+
+
+def test_sizes_may_be_printed(export, noise, capsys):
+    def function(x):
+        print(f"got {x.shape}")
+        return x * 2
+
+    export(function, noise(4, 3), axes=BOTH).check(noise(2, 7))
+    assert "got (4, 3)" in capsys.readouterr().out
+
+
+def test_python_has_its_own_functions_back_after_a_refusal(export, noise):
+    before = len, max, math.sqrt, np.arange
+    with pytest.raises(NotImplementedError):
+        export(list, noise(4, 3), axes=BOTH)
+    assert (len, max, math.sqrt, np.arange) == before
+
+
+def test_axes_that_the_module_compares_keep_their_names(export, noise):
+    def function(x, y):
+        return x + y if x.shape == y.shape else tr.concat([x, y])
+
+    with pytest.raises(NotImplementedError, match="unless x_axis_0 == y_axis_0"):
+        export(function, noise(4), noise(4), axes={"x": [0], "y": [0]})
+
+
+def test_a_mask_may_be_as_long_as_two_other_axes(export, noise):
+    def attend(past, new, mask):
+        keys = tr.concat([past, new])
+        return F.softmax(new @ keys.T + mask, dim=-1) @ keys
+
+    model = export(attend, noise(2, 4), noise(1, 4), noise(3), axes={name: [0] for name in "xyz"})
+    for past, new in (0, 1), (0, 5), (9, 1), (20, 30):
+        model.check(noise(past, 4), noise(new, 4), noise(past + new))
 
 
 def test_a_recurrence_over_a_dynamic_axis_is_refused(export, noise):

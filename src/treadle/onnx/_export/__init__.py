@@ -1,4 +1,4 @@
-"""Export: trace at several sizes, lower, merge the traces, spell each value in ONNX, and write it down."""
+"""Export: trace with symbolic sizes, lower, prove the graph general, spell it in ONNX, and write it down."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -10,7 +10,7 @@ from onnx import helper
 
 from treadle._graph.dtypes import DType
 from treadle._storage import Array
-from treadle.onnx._export.merging import Size, Value
+from treadle.onnx._export.values import Value
 
 
 class Call:
@@ -29,7 +29,7 @@ class Output:
     position: int
 
 
-Operand = Value | Call | Output | Array | Size | tuple[Size, ...]
+Operand = Value | Call | Output | Array | int | tuple[int, ...]
 """A size stands for an int64 scalar, and a tuple of them for a vector."""
 
 

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from treadle._graph import dtypes
+from treadle._graph.sizes import greatest
 from treadle.onnx._export import windows
 from treadle.onnx._export.calls import Call, Operand, cast
-from treadle.onnx._export.merging import Value, each, varies
 from treadle.onnx._export.operations import expand, gather, layer_norm, spell
+from treadle.onnx._export.values import Value, varies
 
 _REDUCTIONS = {"sum", "prod", "max", "min", "arg_reduce"}
 
@@ -120,15 +121,18 @@ def _reduction(value: Value) -> Call | None:
     call = spell(core.operation, core, x)
     if not isinstance(call, Call) or value.shape not in (core.shape, dropped):
         return None
-    if divisor:
-        count = each(
-            lambda *sizes: core.dtype.type(math.prod(sizes)).item(), *[x.shape[axis] for axis in axes]
-        )
-        if core.name != "sum" or divisor.number != count or not dtypes.is_float(x.dtype):
-            return None
-        call.operator = "ReduceMean"
     call.attributes["keepdims"] = int(value.shape == core.shape)
-    return call
+    if divisor is None:
+        return call
+    if core.name != "sum" or not dtypes.is_float(x.dtype):
+        return None
+    call.operator, count = "ReduceMean", math.prod(x.shape[axis] for axis in axes)
+    if not varies(count):
+        return call if divisor.count == core.dtype.type(count).item() and count else None
+    if divisor.count == greatest(count, 1):
+        return call
+    # Runtimes give 0 for the mean of nothing, and 0 / 0 makes that our NaN.
+    return Call("Div", call, cast(Call("Min", count, 1), x.dtype)) if divisor.count == count else None
 
 
 def _take(value: Value) -> Call | None:
@@ -158,7 +162,7 @@ def _activation(value: Value) -> Call | None:
         return None
     match value:
         case Value("where", [Value("less", [Value(number=0), x]), kept, Value("multiply", [scaled, slope])]):
-            if x is kept is scaled and slope.number is not None and not varies(slope.number):
+            if x is kept is scaled and slope.number is not None:
                 return Call("LeakyRelu", x, alpha=slope.number)
         case Value(
             "where",

@@ -14,11 +14,13 @@ from treadle._graph.dtypes import bool_, is_float
 from treadle._graph.elementwise import ABS, EQUAL, EXP, FMOD, LOG, NOT_EQUAL, Elementwise, Where, cast, where
 from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.matmul import Matmul, swap
-from treadle._graph.movement import Broadcast, Iota, Reshape, Update, move_axis, narrow, pad, reshape
+from treadle._graph.movement import Broadcast, Iota, Reshape, Update, move_axis, narrow, pad, reshape, whole
 from treadle._graph.node import Node, Operation, Signature, constant, placeholder
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
+from treadle._graph.sizes import between, length, same, sizes_in
 from treadle._graph.walk import rebuild, substitute
 from treadle._graph.windows import Pool, Unfold, unfold
+from treadle.onnx._export.paths import NotGeneralError
 
 
 def lower(roots: Sequence[Node]) -> list[Node]:
@@ -43,18 +45,19 @@ _CARRIERS = dict.fromkeys([bool_, dtypes.int8, dtypes.int16, dtypes.uint8, dtype
     dtypes.bfloat16: dtypes.float32,
 }
 _ARITHMETIC = (Elementwise, Where, Reduce, Scan, Sort, ArgSort, Matmul, Conv, ConvTranspose, Composite)
-_ON_ANY_INTEGER = {table.BITWISE_AND, table.BITWISE_OR, table.BITWISE_XOR, table.BITWISE_INVERT}
 
 
 def _widening(node: Node) -> Rule | None:
     """Runtimes have little arithmetic for the narrow dtypes, so it is carried in a wider one."""
     operation = node.operation
-    if not isinstance(operation, _ARITHMETIC) or operation in _ON_ANY_INTEGER:
+    if not isinstance(operation, _ARITHMETIC) or operation.name.startswith("bitwise_"):
         return None
     first = int(isinstance(operation, Where))
     carrier = _CARRIERS.get(node.inputs[first].dtype)
     if carrier is None:
         return None
+    if isinstance(operation, Reduce) and node.dtype == bool_:  # the maximum of nothing is negative
+        return lambda x: operation(cast(x, carrier)) > 0
     return lambda *xs: cast(operation(*xs[:first], *[cast(x, carrier) for x in xs[first:]]), node.dtype)
 
 
@@ -85,8 +88,10 @@ def _masked_softmax(softmax: MaskedSoftmax, x: Node) -> Rule:
 @_rule.register
 def _scan(scan: Scan, x: Node) -> Rule | None:
     def by_doubling(x: Node) -> Node:
-        length, rest = x.shape[scan.axis], [(0, 0)] * (x.ndim - scan.axis - 1)
-        for level in range(max(length - 1, 0).bit_length()):
+        if sizes_in(x.shape[scan.axis]):
+            raise NotGeneralError("ONNX has no running product, so the axis of a cumprod must be fixed")
+        size, rest = x.shape[scan.axis], [(0, 0)] * (x.ndim - scan.axis - 1)
+        for level in range(max(size - 1, 0).bit_length()):
             x = x * pad(x, [(1 << level, -1 << level), *rest], 1)
         return x
 
@@ -96,16 +101,16 @@ def _scan(scan: Scan, x: Node) -> Rule | None:
 @_rule.register
 def _update(update: Update, x: Node, values: Node) -> Rule | None:
     def by_scatter(x: Node, values: Node) -> Node:
-        cut = [axis for axis, span in enumerate(update.region) if span != range(x.shape[axis])]
+        cut = [axis for axis, span in enumerate(whole(x.shape)) if not same(span, update.region[axis])]
         count = max(cut, default=-1) + 1
         indices = [
-            reshape(narrow(Iota(x.shape[axis])(), 0, span), (len(span), *(1,) * (count - axis - 1)))
+            reshape(narrow(Iota(x.shape[axis])(), 0, span), (length(span), *(1,) * (count - axis - 1)))
             for axis, span in enumerate(update.region[:count])
         ]
         return Scatter("set")(x, values, *indices) if cut else values
 
     filled = isinstance(x.operation, Broadcast) and x.inputs[0].ndim == 0
-    is_padding = filled and all(span.step == 1 and span for span in update.region)
+    is_padding = filled and all(same(span.step, 1) and not same(length(span), 0) for span in update.region)
     return None if is_padding else by_scatter
 
 
@@ -115,7 +120,7 @@ def _unfold(operation: Unfold, x: Node) -> Rule:
         window = operation.window
         for number, axis in enumerate(range(x.ndim - window.rank, x.ndim)):
             last_start = x.shape[axis] - window.span[number]
-            starts = narrow(Iota(x.shape[axis])(), 0, range(0, last_start + 1, window.stride[number]))
+            starts = narrow(Iota(x.shape[axis])(), 0, between(0, last_start + 1, window.stride[number]))
             index = reshape(starts, (starts.size, 1)) + Iota(window.size[number])() * window.dilation[number]
             x = move_axis(move_axis(Gather()(move_axis(x, axis, 0), index), 1, -1), 0, axis)
         return x

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import operator
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +12,16 @@ from treadle._graph.elementwise import Bitcast, Cast, Elementwise, Where
 from treadle._graph.indexing import CheckIndex, Gather, Scatter
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import Broadcast, Concat, Iota, Reshape, Slice, Transpose, Update
-from treadle._graph.node import Operation
+from treadle._graph.node import Operation, Shape, Sizes
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
+from treadle._graph.sizes import counted, example, least, length, sliced
 from treadle.onnx._export.calls import Call, Operand, Output, cast
 from treadle.onnx._export.lowering import Shift, Softplus
-from treadle.onnx._export.merging import NotGeneralError, Size, Value, each, varies
+from treadle.onnx._export.values import Value, lowest, varies
 
 END = (1 << 63) - 1
+WIDEST_STEP = 16
+"""A stepped slice has as many possible ends as its step. No more than these are tried."""
 
 _SAME_NAME = (
     "Abs Sign Relu Floor Ceil Round Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh "
@@ -44,7 +45,7 @@ _ELEMENTWISE = {name.lower(): name for name in _SAME_NAME.split()} | {
 
 
 def refusal(value: Value) -> UnsupportedError:
-    place = f" in node {label!r}" if (label := value.nodes[0].label) else ""
+    place = f" in node {label!r}" if (label := value.node.label) else ""
     return UnsupportedError(f"export: ONNX cannot express {value.name} of {value.dtype}{place}")
 
 
@@ -85,21 +86,31 @@ def _reshape(reshape: Reshape, value: Value, x: Value) -> Operand:
         return Call("Unsqueeze", x, axes)
     if axes := _added_axes(value.shape, x.shape):
         return Call("Squeeze", x, axes)
-    if not all(node.size for node in value.nodes):
-        return Call("Reshape", x, value.shape, allowzero=1)
-    if value.ndim == 2 < x.ndim and value.shape[0] == x.shape[0]:
+    if value.ndim == 2 < x.ndim and value.shape[0] == x.shape[0] and 0 not in value.shape:
         return Call("Flatten", x, axis=1)
-    # ONNX takes 0 for the input's own size, and works out one -1.
+    # ONNX takes 0 for the input's own size, and works out one -1 unless another size is 0.
+    sizes = dict(enumerate(value.shape))
     shape = [
-        0 if varies(size) and x.shape[axis : axis + 1] == (size,) else size
-        for axis, size in enumerate(value.shape)
+        0 if varies(size) and x.shape[axis : axis + 1] == (size,) else size for axis, size in sizes.items()
     ]
-    if unknown := [axis for axis, size in enumerate(shape) if varies(size)]:
-        shape[unknown[-1]] = -1
-    return Call("Reshape", x, tuple(shape))
+    never_empty = {axis for axis, size in sizes.items() if lowest(size) > 0}
+    for axis in reversed(sizes):
+        if varies(shape[axis]) and never_empty | {axis} == set(sizes):
+            shape[axis] = -1
+            break
+    if all(axis in never_empty or shape[axis] != size for axis, size in sizes.items()):
+        return Call("Reshape", x, tuple(shape))
+    return Call("Reshape", x, value.shape, allowzero=1)
 
 
-def _added_axes(short: tuple[Size, ...], long: tuple[Size, ...]) -> tuple[int, ...]:
+@spell.register
+def _sizes(sizes: Sizes, value: Value) -> Operand:
+    if not value.shape:
+        return sizes.values[0]
+    return sizes.values if value.ndim == 1 else Call("Reshape", sizes.values, value.shape)
+
+
+def _added_axes(short: Shape, long: Shape) -> tuple[int, ...]:
     """Where to put ones into the first shape to get the second. There are none if that cannot be done."""
     added: list[int] = []
     for axis, size in enumerate(long):
@@ -115,7 +126,7 @@ def _broadcast(broadcast: Broadcast, value: Value, x: Value) -> Operand:
     return expand(x, x.shape, value.shape)
 
 
-def expand(x: Operand, old: tuple[Size, ...], new: tuple[Size, ...]) -> Operand:
+def expand(x: Operand, old: Shape, new: Shape) -> Operand:
     if old == new:
         return x
     known = (None,) * (len(new) - len(old)) + old
@@ -127,7 +138,7 @@ def _slice(part: Slice, value: Value, x: Value) -> Operand:
     cuts = [
         (*_bounds(span, size), axis)
         for axis, (span, size) in enumerate(zip(part.region, x.shape, strict=True))
-        if span != each(range, size)
+        if span != counted(0, size)
     ]
     if not cuts:
         return x
@@ -135,36 +146,30 @@ def _slice(part: Slice, value: Value, x: Value) -> Operand:
     return Call("Slice", x, starts, ends, axes, *([] if set(steps) == {1} else [steps]))
 
 
-def _bounds(span: Any, size: Size) -> tuple[Size, Size, Size]:
+def _bounds(span: range, size: int) -> tuple[int, int, int]:
     """Start, end and step. Counted from the nearer end of the axis, and clamped to it, most are constants."""
-    longest = max(span.samples, key=len) if varies(span) else span
-    step = each(lambda span: span.step if len(span) > 1 else longest.step, span)
-
-    def options(name: str, usual: int) -> list[Size]:
-        forward = each(operator.attrgetter(name), span)
-        backward = each(operator.sub, forward, size)
-        extremes = [pick(x.samples) if varies(x) else x for x in (forward, backward) for pick in (max, min)]
-        return [usual, *extremes, forward, backward]
-
-    pairs = itertools.product(options("start", 0), options("stop", END if longest.step > 0 else -END))
-    for start, end in sorted(pairs, key=lambda pair: sum(map(varies, pair))):
-        if each(_sliced, size, start, end, step) == span:
-            return start, end, step
-    raise NotGeneralError("the bounds of a slice change with them in a way that ONNX's Slice cannot follow")
-
-
-def _sliced(size: int, start: int, end: int, step: int) -> range:
-    """What ONNX takes. Unlike Python, it moves a start that lies before the axis onto it at any step."""
-    return range(size)[max(start, -size) : end : step]
+    step, longest = span.step, example(size)
+    forward = example(step) > 0
+    start, stop = example(span.start), example(span.start + length(span) * step)
+    stops = range(stop, stop - example(step), -1 if forward else 1)[:WIDEST_STEP]
+    starts = [0 if forward else -1, start, start - longest]
+    ends = [END if forward else -END, *stops, *[stop - longest for stop in stops]]
+    for first, end in itertools.product(starts, ends):
+        # Unlike Python, ONNX moves a start that lies before the axis onto it, even when going backward.
+        if (forward or first >= -max(lowest(size), 1)) and sliced(
+            counted(0, size), slice(first, end, step)
+        ) == span:
+            return first, end, step
+    if forward:
+        return span.start, span.stop, step
+    # An end of -1 would be the last element, and only an end past the start takes nothing.
+    return span.start, size + least(length(span), 1) * (span.stop - 2 * size), step
 
 
 @spell.register
 def _pad(update: Update, value: Value, filled: Value, x: Value) -> Operand:
-    befores = [each(operator.attrgetter("start"), span) for span in update.region]
-    afters = [
-        each(lambda span, size: size - span.stop, *pair)
-        for pair in zip(update.region, value.shape, strict=True)
-    ]
+    befores = [span.start for span in update.region]
+    afters = [size - span.stop for span, size in zip(update.region, value.shape, strict=True)]
     return Call("Pad", x, (*befores, *afters), filled.inputs[0])
 
 
@@ -205,7 +210,7 @@ def _is_own_position(index: Value, axis: int, result: Value) -> bool:
     return source.name == "iota" and index.shape == along
 
 
-def _stacked(indices: tuple[Value, ...], shape: tuple[Size, ...]) -> Call:
+def _stacked(indices: tuple[Value, ...], shape: Shape) -> Call:
     columns = [Call("Unsqueeze", expand(_index(index), index.shape, shape), (-1,)) for index in indices]
     return columns[0] if len(columns) == 1 else Call("Concat", *columns, axis=-1)
 

@@ -1,22 +1,24 @@
-"""The module that is being exported: tracing it and running it, without leaving a mark on it."""
+"""The module that is being exported: tracing it, without leaving a mark on it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from treadle._errors import ArgumentTypeError, TraceError, UnsupportedError
+from treadle._graph.graph import Graph, resized
 from treadle._graph.node import Node, Shape, placeholder
+from treadle._graph.sizes import CURRENT, Symbols
 from treadle._graph.walk import topological
 from treadle._settings import settings
-from treadle._storage import Array
-from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import asarray
 from treadle._tensor.devices import ANY
 from treadle._tensor.evaluation import evaluate
+from treadle._tensor.modes import changed
 from treadle._tensor.staging import record
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
 from treadle.nn import Module
+from treadle.onnx._export.arithmetic import following_sizes
+from treadle.onnx._export.lowering import lower
 from treadle.onnx._export.signature import Arguments, outputs_of, parameter_names
 from treadle.onnx._module import OnnxModule
 
@@ -27,6 +29,14 @@ class _ExportTrace(Trace):
         return self.aliases.add(tensor, Tensor(tensor._node, ANY))
 
     def reveal(self, node: Node) -> None:
+        if not node.fed:  # it follows from sizes, so it is known if those are fixed
+            _, [fixed] = resized([], [node], int)
+            node.shape = fixed.shape
+            with changed(CURRENT, None):
+                _, [fixed] = resized([], [fixed], int)
+                evaluate([fixed], "reference")
+            assert fixed.buffer is not None
+            return node.settle(fixed.buffer)
         raise TraceError(
             "export: the module reads a value that depends on its inputs (by item, numpy, if, or a shape "
             "that depends on data), which one fixed graph cannot do; choose with tr.where instead"
@@ -47,33 +57,33 @@ class Subject:
         )
         self.arguments = Arguments(parameters, example)
 
-    def output_names(self, outputs: Mapping[str, Node]) -> list[str]:
-        if self._loaded and len(self._loaded.outputs) == len(outputs):
+    def output_names(self, keys: list[str]) -> list[str]:
+        if self._loaded and len(self._loaded.outputs) == len(keys):
             return [x.name for x in self._loaded.outputs]
-        return list(outputs)
+        return keys
 
     def weight_names(self) -> dict[Node, str]:
         """A tied weight takes its first name."""
         state = self._module.state_dict(keep_vars=True)
         return {tensor._fresh()._node: name for name, tensor in reversed(state.items())}
 
-    def trace(self, shapes: Sequence[Shape]) -> tuple[list[Node], dict[str, Node]]:
+    def trace(self, shapes: Sequence[Shape], symbols: Symbols) -> tuple[Graph, list[str]]:
+        """The lowered graph, and the keys of its outputs."""
         inputs = [
             placeholder(shape, x.dtype) for shape, x in zip(shapes, self.arguments.tensors, strict=True)
         ]
         # Small steps on weights stay in the graph, and arithmetic on shapes that is read needs no kernel.
-        with self._in_eval_mode(), settings(compile="always", device="reference"):
-            outputs = record(self._call, inputs, trace := _ExportTrace())
-        if trace.feeds and not {node for _, node, _ in trace.feeds}.isdisjoint(topological(outputs.values())):
+        following = following_sizes() if symbols.examples else nullcontext()
+        with self._in_eval_mode(), settings(compile="always", device="reference"), following:
+            outputs = record(self._call, inputs, trace := _ExportTrace(symbols))
+        graph = trace.cut(inputs, lower(list(outputs.values())), {}).graph
+        fed = set(graph.inputs[len(inputs) :])
+        if fed and not fed.isdisjoint(topological(graph.outputs)):
             raise UnsupportedError(
                 "export: the module draws random numbers, or reads other Python state anew on each call, "
                 "which ONNX cannot express; make those values outside the module, and pass them in"
             )
-        return inputs, outputs
-
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
-        with self._in_eval_mode(), no_grad():
-            return [x.numpy() for x in self._call(*map(asarray, arrays)).values()]
+        return Graph(graph.inputs[: len(inputs)], graph.outputs), list(outputs)
 
     def _call(self, *tensors: Tensor) -> dict[str, Tensor]:
         return outputs_of(self.arguments.call(self._function, *tensors))

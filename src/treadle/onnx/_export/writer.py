@@ -1,5 +1,7 @@
-"""Writing a merged graph down as ONNX nodes and initializers."""
+"""Writing a graph down as ONNX nodes and initializers."""
 
+import functools
+import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,16 +10,19 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from treadle._graph import dtypes
+from treadle._graph.dtypes import int64
 from treadle._graph.graph import SMALL_CONSTANT
 from treadle._graph.node import Node
+from treadle._graph.sizes import Size
+from treadle._graph.sizes.bounds import lowest
+from treadle._graph.sizes.expressions import Atom, Expression, Monomial, of_terms
 from treadle._graph.walk import topological
 from treadle._storage import Array
-from treadle.onnx._export import formulas
+from treadle._tensor.shape_arithmetic import rounded_product
 from treadle.onnx._export.calls import Call, Operand, Output, cast, values_in
 from treadle.onnx._export.idioms import translate
-from treadle.onnx._export.merging import NotGeneralError, Size, Value, Varying, varies
-from treadle.onnx._export.tables import rebuild_table
+from treadle.onnx._export.paths import NotGeneralError
+from treadle.onnx._export.values import Value, varies
 
 
 class Writer:
@@ -32,7 +37,7 @@ class Writer:
         self._counters: dict[str, Iterator[int]] = {}
         self._written: dict[Any, list[str]] = {}
         """By what was asked for, so that nothing is written twice."""
-        self._sources: dict[Varying, tuple[Value, int]] = {}
+        self._sources: dict[Expression, tuple[Value, int]] = {}
         """For each size that varies, a tensor and an axis from which the model can read it."""
         self._inputs = set(inputs.values())
         for value in inputs.values():
@@ -42,10 +47,10 @@ class Writer:
         spellings: dict[Value, Operand] = {}
         needed = set(outputs.values())
         for value in reversed(topological(outputs.values())):
-            if value in needed and value not in self._names and not value.arrays:
+            if value in needed and value not in self._names and value.node.buffer is None:
                 spellings[value] = translate(value)
                 # What depends on the inputs goes first, so that a mask or a range can read sizes from it.
-                value.inputs = sorted(values_in(spellings[value]), key=lambda x: not x.traced)
+                value.inputs = sorted(values_in(spellings[value]), key=lambda x: not x.node.fed)
                 needed.update(value.inputs)
         for value in topological(outputs.values()):
             if value in spellings:
@@ -55,9 +60,10 @@ class Writer:
 
     def _note_sizes(self, value: Value) -> None:
         for axis, size in enumerate(value.shape):
-            known = self._sources.get(size) if isinstance(size, Varying) else None
-            if isinstance(size, Varying) and not (known and known[0] in self._inputs):
-                self._sources[size] = value, axis
+            if type(size) is Size:
+                known = self._sources.get(size.expression)
+                if not (known and known[0] in self._inputs):
+                    self._sources[size.expression] = value, axis
 
     def _name_outputs(self, outputs: Mapping[str, str]) -> None:
         made = {name for node in self.nodes for name in node.output}
@@ -81,13 +87,15 @@ class Writer:
         match operand:
             case Value():
                 if operand not in self._names:
-                    self._names[operand] = self._stored(operand)
+                    assert operand.node.buffer is not None
+                    name = self._weight_names.get(operand.node)
+                    self._names[operand] = self._constant(operand.node.buffer.array, name)
                 return self._names[operand]
             case Call():
                 return self._call(operand, 1)[0]
             case Output(call, position):
                 return self._call(call, 2)[position]
-            case Varying():
+            case Size():
                 return self._operand(Call("Squeeze", (operand,)))
             case tuple() if varies(operand):
                 return self._operand(self._vector(operand))
@@ -115,63 +123,43 @@ class Writer:
             self.initializers[self._written[key][0]] = array
         return self._written[key][0]
 
-    def _stored(self, value: Value) -> str:
-        first, *others = arrays = value.arrays
-        if all(x is first or (x.shape == first.shape and x.tobytes() == first.tobytes()) for x in others):
-            return self._constant(first, self._weight_names.get(value.nodes[0]))
-        if not varies(value.shape) and first.size <= SMALL_CONSTANT:
-            columns = np.stack(arrays).reshape(len(arrays), -1).T
-            numbers = (
-                Call("Concat", *map(self._number, columns), axis=0)
-                if first.size > 1
-                else self._number(columns[0])
-            )
-            return self._operand(numbers if value.ndim == 1 else Call("Reshape", numbers, value.shape))
-        return self._operand(rebuild_table(value))
-
-    def _number(self, samples: Array) -> Operand:
-        """A vector of one element, which is each of `samples` in its trace."""
-        if (samples == samples[0]).all():
-            return samples[:1]
-        if dtypes.is_float(samples.dtype):
-            tolerance = 2 * float(np.spacing(np.ones((), samples.dtype)))
-            if found := formulas.power_formula(samples.astype(np.float64), [*self._sources], tolerance):
-                scale, base, power = found
-                wide = dtypes.accumulator(samples.dtype)
-                number = cast(self._evaluate(base), wide)
-                if abs(power) != 1:
-                    number = Call("Sqrt", number)
-                if (scale, power > 0) != (1, True):
-                    number = Call("Mul" if power > 0 else "Div", np.array(scale, wide), number)
-                return number if wide == samples.dtype else cast(number, samples.dtype)
-            if not np.isfinite(samples).all() or (samples % 1).any():
-                raise _no_formula(samples.tolist())
-        integers = (Varying(tuple(map(int, samples))),)
-        return integers if samples.dtype == dtypes.int64 else cast(integers, samples.dtype)
-
-    def _vector(self, sizes: tuple[Size, ...]) -> Operand:
+    def _vector(self, sizes: tuple[Any, ...]) -> Operand:
         parts: list[Operand] = []
         for varying, group in itertools.groupby(sizes, varies):
             run = tuple(group)
-            parts += map(self._size, run) if varying else [run]
+            parts += [self._size(size.expression) for size in run] if varying else [run]
         return parts[0] if len(parts) == 1 else Call("Concat", *parts, axis=0)
 
-    def _size(self, size: Any) -> Operand:
-        if (formula := formulas.integer_formula(size, [*self._sources])) is None:
-            raise _no_formula(size.samples)
-        return self._evaluate(formula)
-
-    def _evaluate(self, formula: formulas.Formula) -> Operand:
-        if isinstance(formula, Varying):
-            source, axis = self._sources[formula]
+    def _size(self, a: Expression) -> Operand:
+        """A vector of one element, read from a tensor if one has that size."""
+        if isinstance(a, int):
+            return (a,)
+        if a in self._sources:
+            source, axis = self._sources[a]
             return Call("Shape", source, start=axis, end=axis + 1)
-        if isinstance(formula, int):
-            return (formula,)
-        return Call(formula[0], *map(self._evaluate, formula[1:]))
+        (monomial, factor), *others = sorted(a.terms.items(), key=lambda term: (term[1] < 0, not term[0]))
+        total = self._product(monomial, factor)
+        for monomial, factor in others:
+            total = Call("Add" if factor > 0 else "Sub", total, self._product(monomial, abs(factor)))
+        return total
 
+    def _product(self, monomial: Monomial, factor: int) -> Operand:
+        factors = [*map(self._atom, reversed(monomial)), *[(factor,)] * (factor != 1 or not monomial)]
+        return functools.reduce(lambda a, b: Call("Mul", a, b), factors)
 
-def _no_formula(samples: Sequence[float]) -> NotGeneralError:
-    shown = ", ".join(f"{x:g}" for x in list(dict.fromkeys(samples))[:6])
-    return NotGeneralError(
-        f"a number changes with them ({shown}), and no simple formula in their sizes gives it"
-    )
+    def _atom(self, x: Atom) -> Operand:
+        if (alone := of_terms({(x,): 1})) in self._sources:
+            return self._size(alone)
+        if x.kind == "positive":
+            return Call("Max", self._size(x.operands[0]), (0,))
+        if x.kind == "call" and x.operands[0] is inspect.unwrap(rounded_product):
+            _, size, factor, dtype = x.operands
+            return cast(Call("Mul", cast(self._size(size), dtype), np.array(factor, dtype)), int64)
+        if x.kind != "quotient":
+            raise NotGeneralError("one of its sizes is worked out in Python, by more than arithmetic")
+        a, b = map(self._size, x.operands)
+        least_a, least_b = map(lowest, x.operands)
+        if least_b <= 0:  # a divisor is 0 only where nothing depends on the quotient, but it would trap
+            b = Call("Where", Call("Equal", b, (0,)), (1,), b)
+        # Div rounds toward zero, and Mod takes the divisor's sign as Python does.
+        return Call("Div", a if min(least_a, least_b) >= 0 else Call("Sub", a, Call("Mod", a, b)), b)
