@@ -190,6 +190,19 @@ def test_a_loaded_model_exports_again(export):
         np.testing.assert_allclose(got, want, atol=1e-5)
 
 
+def test_a_loaded_model_keeps_its_arithmetic_on_shapes(export, noise):
+    text = """<ir_version: 10, opset_import: ["": 20]> g(float[B,C,T] x) => (float[?,?,?] y, float[?,?,?] z)
+        <float[3] scales = {1, 1, 1.5}, int64[1] last = {2}, int64[1] zero = {0}, int64[1] most = {6},
+         float[1] half = {0.5}> {
+        length = Shape<start = 2>(x)  real = Cast<to = 1>(length)  part = Mul(real, half)
+        whole = Ceil(part)  count = Cast<to = 7>(whole)  short = Less(count, most)
+        end = Where(short, count, most)  y = Slice(x, zero, end, last)
+        z = Resize<mode = "linear">(x, "", scales)}"""
+    model = export(tr.onnx.load(onnx.parser.parse_model(text)), noise(1, 2, 8), axes={"x": [0, 2]})
+    for length in 1, 2, 7, 11, 12, 13, 100:
+        model.check(noise(3, 2, length))
+
+
 def test_weights_past_the_limit_go_to_a_file_beside_the_model(export, noise, monkeypatch):
     monkeypatch.setattr(files, "MOST_INLINE_BYTES", 1000)
     model = export(nn.Sequential(nn.Linear(30, 50), nn.Linear(50, 20)), noise(2, 30), axes=BATCH)
