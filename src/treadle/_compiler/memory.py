@@ -26,8 +26,10 @@ def place(
     inputs: Sequence[Storage],
     outputs: Sequence[Storage],
     overwrites: Mapping[Storage, Storage],
+    appends: Mapping[Storage, Storage],
 ) -> Placement:
     steps, homes = _overwrite(steps, overwrites)
+    homes.update(appends)
     external = {*inputs, *homes, *(x for x in outputs if x not in overwrites)}
     last_use = {storage: n for n, step in enumerate(steps) for storage in (*step.writes, *step.reads)}
     arena = Arena()

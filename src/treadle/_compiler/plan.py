@@ -49,13 +49,14 @@ def _schedule(graph: Graph, machine: Machine) -> Plan:
     scheduler = Scheduler(graph)
     inputs, outputs = scheduler.inputs, scheduler.outputs
     overwrites = {outputs[output]: inputs[source] for output, source in graph.overwrites.items()}
+    appends = {output: overwrites.pop(output) for output in outputs if output in scheduler.appended}
     read = {storage for step in scheduler.steps for storage in step.reads}
     steps = fuse(
         scheduler.steps, outputs, {output for output, source in overwrites.items() if source in read}
     )
     steps = chain(steps, outputs, machine.threads)
     signatures = [(node.shape, node.dtype) for node in graph.outputs]
-    placement = place(steps, inputs, outputs, overwrites)
+    placement = place(steps, inputs, outputs, overwrites, appends)
     return Plan(placement, inputs, outputs, signatures, graph.overwrites, graph.symbols)
 
 

@@ -36,6 +36,7 @@ from treadle._graph.host import HostCall
 from treadle._graph.indexing import CheckIndex, Gather, Scatter
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import (
+    Append,
     Broadcast,
     Concat,
     Iota,
@@ -68,6 +69,8 @@ class Scheduler(Emitter):
         self._makers: dict[Storage | None, Node] = {}
         stored = must_store(order, graph.outputs)
         self._claimed: set[Storage | None] = set()
+        self.appended: set[Storage | None] = set()
+        """Outputs that are written only in part, and so must lie in the inputs that they overwrite."""
         results: dict[Node, View] = {}
         with labelled(""):
             for node in order:
@@ -207,6 +210,13 @@ class Scheduler(Emitter):
                 for region in [whole(node.shape)] if in_storage else around(operation.region, node.shape):
                     self.store(target.crop(region), moved(old, lambda x: x.crop(region)))  # noqa: B023
         self.store(target.crop(operation.region), new)
+        return load(target)
+
+    @_term.register
+    def _(self, operation: Append, node: Node) -> Term:
+        target = allocate(node.dtype, node.shape)
+        self.appended.add(target.storage)
+        self.store(target.crop(operation.region), self._terms[node.inputs[1]])
         return load(target)
 
     def _indices(self, indices: Sequence[Node], shape: Shape, trailing: int) -> list[Term]:

@@ -8,7 +8,7 @@ from treadle._graph.convolution import ConvTranspose
 from treadle._graph.graph import Graph, constant_key
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import CheckIndex
-from treadle._graph.movement import Broadcast, Iota, Reshape, Slice, Update
+from treadle._graph.movement import Append, Broadcast, Iota, Reshape, Slice, Update
 from treadle._graph.node import LABEL, Node, Operation, labelled, placeholder
 from treadle._graph.sizes import Symbols, counted
 from treadle._graph.walk import topological
@@ -19,7 +19,7 @@ Split = tuple[Hashable, Sequence[int]]
 def _region(operation: Slice | Update) -> Split:
     region = operation.region
     numbers = [span.start if span else 0 for span in region] + [*map(len, region)]
-    return (type(operation) is Slice, *[span.step for span in region]), numbers
+    return (type(operation).__name__, *[span.step for span in region]), numbers
 
 
 def _with_region(operation: Any, numbers: Sequence[int]) -> Operation:
@@ -32,6 +32,7 @@ _SPLIT: dict[type, Callable[[Any], Split]] = {
     Broadcast: lambda x: ((Broadcast, len(x.shape)), x.shape),
     Slice: _region,
     Update: _region,
+    Append: _region,
     Iota: lambda x: (Iota, [x.size]),
     CheckIndex: lambda x: ((CheckIndex, x.wrap), [x.extent]),
     ConvTranspose: lambda x: ((ConvTranspose, x.conv), x.spatial),
@@ -42,6 +43,7 @@ _JOIN: dict[type, Callable[[Any, Any], Operation]] = {
     Broadcast: lambda _, numbers: Broadcast(numbers),
     Slice: _with_region,
     Update: _with_region,
+    Append: _with_region,
     Iota: lambda _, numbers: Iota(*numbers),
     CheckIndex: lambda x, numbers: CheckIndex(numbers[0], x.wrap),
     ConvTranspose: lambda x, numbers: ConvTranspose(x.conv, numbers),

@@ -105,6 +105,14 @@ class Update(Operation):
 
 
 @dataclass(frozen=True, slots=True)
+class Append(Update):
+    """An Update of an input that it overwrites, in a region which holds nothing yet.
+
+    So a plan writes there at once, and touches nothing else. A run that fails later has lost nothing.
+    """
+
+
+@dataclass(frozen=True, slots=True)
 class Concat(Operation):
     axis: int
     exact = True

@@ -62,6 +62,15 @@ class Buffer:
         ]
 
     @classmethod
+    def several(cls, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Self]:
+        """Like buffers in one block, which takes a fraction of the time that `count` blocks would."""
+        if count == 1 or not shape:
+            return [cls.empty(shape, dtype) for _ in range(count)]
+        size = math.prod(shape)
+        rows = cls.empty((count, size + -size % (memory.ALIGNMENT // dtype.itemsize)), dtype).array
+        return list(map(cls, rows[:, :size].reshape(count, *shape)))
+
+    @classmethod
     def copy_of(cls, array: Array, dtype: np.dtype[Any] | None = None) -> Self:
         buffer = cls.empty(array.shape, array.dtype if dtype is None else dtype)
         buffer.array[...] = array

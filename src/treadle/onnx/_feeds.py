@@ -67,16 +67,16 @@ def check_shape(declared: Declaration, shape: tuple[int, ...], *, exact: bool) -
     """Unless `exact`, a declared scalar fits anything, since exporters write that for an unknown shape."""
     if declared.shape is None or not (declared.shape or exact):
         return
-    if _fits(declared.shape, shape):
+    if fits(declared.shape, shape):
         return
     remedy = "" if exact else "; if the file declares it wrongly, give Runner the shape in `inputs`"
-    if _fits(declared.shape, (1, *shape)):
+    if fits(declared.shape, (1, *shape)):
         remedy = "; add the batch axis, as in x[None]"
-    elif len(shape) > 2 and _fits(declared.shape, (shape[0], shape[-1], *shape[1:-1])):
+    elif len(shape) > 2 and fits(declared.shape, (shape[0], shape[-1], *shape[1:-1])):
         remedy = "; move the channels to axis 1, as in np.moveaxis(x, -1, 1)"
     raise ShapeError(f"dimension mismatch: input {describe(declared)} got shape {list(shape)}{remedy}")
 
 
-def _fits(declared: Sequence[int | str | None], shape: tuple[int, ...]) -> bool:
+def fits(declared: Sequence[int | str | None], shape: tuple[int, ...]) -> bool:
     pairs = zip(declared, shape, strict=False)
     return len(shape) == len(declared) and all(not isinstance(x, int) or x == size for x, size in pairs)

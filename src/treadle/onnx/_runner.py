@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,10 +25,11 @@ from treadle._tensor import trees
 from treadle._tensor.devices import choose_device
 from treadle._tensor.functions.calls import explained
 from treadle._tensor.misuse import explain_attributes
-from treadle._tensor.staging import SIGNATURES, Staged, record
+from treadle._tensor.staging import SIGNATURES, Family, Staged, record
+from treadle._tensor.state import NO_STATE, State
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
-from treadle.onnx import _feeds
+from treadle.onnx import _feeds, _state
 from treadle.onnx._files import Source
 from treadle.onnx._interpreter import Program, cut, inputs_read
 from treadle.onnx._loading import load_model
@@ -41,6 +43,8 @@ class Runner:
 
     `model` is a path, bytes or a ModelProto. `inputs` fixes the inputs' shapes, whatever the file
     declares; without it, dynamic axes follow each call. `outputs` may name any value in the graph.
+    `state` maps outputs to the inputs that take them on the next run, and the runner then keeps those itself.
+    "auto" pairs a decoder's `present.*` with its `past_key_values.*`.
     """
 
     @explained
@@ -51,8 +55,9 @@ class Runner:
         outputs: Sequence[str] | None = None,
         device: str | None = None,
         threads: int | None = None,
+        state: str | Mapping[str, str] | None = None,
     ) -> None:
-        self._start(load_model(model), inputs, outputs, device, threads)
+        self._start(load_model(model), inputs, outputs, device, threads, state)
 
     @classmethod
     def _of(cls, model: Model, *args: Any, **kwargs: Any) -> Self:
@@ -68,15 +73,21 @@ class Runner:
         outputs: Sequence[str] | None = None,
         device: str | None = None,
         threads: int | None = None,
+        state: str | Mapping[str, str] | None = None,
     ) -> None:
-        graph = cut(model.graph, outputs)
+        pairs = _state.pairs(model.graph, state)
+        if outputs is None:
+            outputs = [declared.name for declared in model.graph.outputs if declared.name not in pairs]
+        self._names = [declared.name for declared in cut(model.graph, outputs).outputs]
+        graph = cut(model.graph, [*self._names, *pairs])
         self._model: Model | None = replace(model, graph=graph)
         self._declared = {declared.name: declared for declared in graph.inputs}
-        read = inputs_read(graph)
+        self._carried = _state.Carried(graph, pairs)
+        read = [x for x in inputs_read(graph) if x.name not in (*pairs.values(), self._carried.switch)]
         self._required = [x.name for x in read if "optional" not in x.containers]
         self._absent = dict.fromkeys(x.name for x in read if "optional" in x.containers)
-        self._names = [declared.name for declared in graph.outputs]
         self._fixed = None if inputs is None else self._fix(inputs)
+        self._state, self._turn = NO_STATE, threading.RLock()
         self._buffers: dict[str, Array] = {}
         self._program: Program | None = Program(graph)
         with settings(device=device, threads=threads):
@@ -85,9 +96,11 @@ class Runner:
         """By which inputs are fed, and how long their sequences are."""
         self._checked: Recent[Hashable, Callable[..., Any]] = Recent(SIGNATURES)
         """By the names, shapes and dtypes of a feed that can go to the plan just as it is."""
+        self._familiar: Recent[Hashable, list[Family]] = Recent(LAYOUTS)
+        """The same without the shapes, for those that differ from call to call."""
         self._results: list[Any] | None = None
-        if self._fixed is not None:
-            self._rehearse(self._fixed)
+        if self._fixed is not None and self._fixed.keys() >= set(self._required):
+            self._rehearse([name for name in self._fixed if name not in pairs.values()])
 
     @explained
     def run(self, feeds: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -96,24 +109,42 @@ class Runner:
             with settings(threads=self._threads):
                 return self.run(feeds)
         feeds = self._own_feeds() if feeds is None else feeds
-        signature, checked = _signature(feeds), self._checked
-        if shortcut := checked.get(signature):
+        if self._carried.pairs:
+            return self._advance(feeds)
+        if shortcut := self._checked.get(signature := _signature(feeds)):
             if self._buffers:
                 self._keep(feeds)
             results = shortcut(*feeds.values())
         else:
-            staged, arrays = self._check(feeds)
-            results = staged(*arrays)
-            if signature and [*map(id, arrays)] == [*map(id, feeds.values())]:
-                checked.put(signature, staged.shortcut(*arrays))
+            results = self._run(feeds, signature, NO_STATE)[0]
         self._results = results
         return dict(zip(self._names, results))  # noqa: B905  # a keyword doubles the cost of this line
 
+    def reset(self) -> None:
+        """Empty the state, so that the next run is like the first."""
+        self._open()
+        with self._turn:
+            self._state = NO_STATE
+
+    def fork(self) -> Runner:
+        """A runner with its own copy of the state and the input buffers, and the same weights and plans."""
+        self._open()
+        other = object.__new__(type(self))
+        with self._turn:
+            vars(other).update(vars(self), _state=self._state.copy(), _turn=threading.RLock())
+        other._declared, other._buffers = (
+            self._declared.copy(),
+            {n: x.copy() for n, x in self._buffers.items()},
+        )
+        other._forget_feeds()
+        return other
+
     def profile(self, feeds: Mapping[str, Any] | None = None) -> list[StepReport]:
         """Run step by step, and report each step's time, its work and the nodes that it computes."""
-        staged, arrays = self._check(self._own_feeds() if feeds is None else feeds)
-        with settings(threads=self._threads):
-            return staged.profile(*arrays)
+        with self._turn, settings(threads=self._threads):
+            feeds = self._carried.switched(self._own_feeds() if feeds is None else feeds, self._state)
+            staged, arrays, state = self._check(feeds, self._state)
+            return staged.profile(*arrays, state=state)
 
     def input(self, name: str) -> Array:
         """The runner's own buffer for an input: zeros at first, then what was last written or fed."""
@@ -121,6 +152,7 @@ class Runner:
         if name not in self._buffers:
             if name not in self._declared:
                 _feeds.check_names([name], self._declared, self._required)
+            self._carried.refuse([name])
             declared = self._declared[name]
             shape: Any = declared.shape
             if declared.containers or shape is None or not all(isinstance(size, int) for size in shape):
@@ -131,7 +163,7 @@ class Runner:
             if name in graph.weights and graph.weights[name].array.shape == shape:
                 buffer[...] = graph.weights[name].array
             self._buffers.setdefault(name, buffer)
-            self._checked = Recent(SIGNATURES)  # a feed that leaves this input out now means something else
+            self._forget_feeds()  # a feed that leaves this input out now means something else
         return self._buffers[name]
 
     def output(self, name: str) -> Any:
@@ -150,7 +182,8 @@ class Runner:
     def close(self) -> None:
         """Free the weights, plans and buffers. Results that were handed out stay valid."""
         self._model = self._program = self._results = None
-        self._staged, self._checked, self._buffers = Recent(LAYOUTS), Recent(SIGNATURES), {}
+        self._staged, self._buffers, self._state = Recent(LAYOUTS), {}, NO_STATE
+        self._forget_feeds()
 
     def __repr__(self) -> str:
         inputs = ", ".join(_feeds.describe(self._declared[name]) for name in self._required)
@@ -172,8 +205,14 @@ class Runner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._open()
-        arguments = self._model, self._fixed, self._names, self._device, self._threads
-        return self._of, arguments, {"_buffers": {name: x.copy() for name, x in self._buffers.items()}}
+        arguments = self._model, self._fixed, self._names, self._device, self._threads, self._carried.pairs
+        with self._turn:
+            state = self._state.on_host()
+        return (
+            self._of,
+            arguments,
+            {"_buffers": {n: x.copy() for n, x in self._buffers.items()}, "_state": state},
+        )
 
     def _open(self) -> Program:
         if (program := self._program) is None:
@@ -185,21 +224,27 @@ class Runner:
             shapes = {name: tuple(map(operator.index, shape)) for name, shape in inputs.items()}
         except (AttributeError, TypeError):
             raise ArgumentTypeError(f"inputs must map names to shapes of integers, not {inputs!r}") from None
-        _feeds.check_names(shapes, self._declared, self._required)
+        only_state = shapes and shapes.keys() <= set(self._carried.pairs.values())
+        _feeds.check_names(shapes, self._declared, [] if only_state else self._required)
         for name, shape in shapes.items():
             if min(shape, default=0) < 0:
                 raise ShapeError(f"inputs: {name!r} has shape {shape}; leave `inputs` out for dynamic axes")
-            self._declared[name] = replace(self._declared[name], shape=shape)
+            if name not in self._carried.pairs.values():  # which only starts so
+                self._declared[name] = replace(self._declared[name], shape=shape)
         return shapes
 
-    def _rehearse(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    def _rehearse(self, names: Sequence[str]) -> None:
         """Find out now whether the shapes fit the model, as far as that can be known without data."""
-        buffers = {name: self.input(name) for name in shapes}
+        buffers = {name: self.input(name) for name in names}
+        if self._carried.switch:
+            return
+        state = self._carried.start(self._open().graph, buffers, self._fixed or {})
+        buffers |= zip(self._carried.pairs.values(), (x.array for x in state.buffers), strict=True)
         nodes = [placeholder(x.shape, x.dtype) for x in buffers.values()]
         program = Program(self._open().graph)  # a copy, so that seeded nodes keep their first draws
         function = functools.partial(_apply, program, self._device, trees.flatten(buffers)[1], self._absent)
         with suppress(TraceError):
-            results = record(function, nodes, Trace(), self._device)
+            results = record(function, nodes, Trace(), self._device)[: len(self._names)]
             self._results = trees.map_leaves(lambda x: x and _zeros(x.shape, x.dtype), results)
 
     def _own_feeds(self) -> dict[str, Array]:
@@ -210,13 +255,52 @@ class Runner:
             if (buffer := self._buffers.get(name, value)) is not value:
                 buffer[...] = value
 
-    def _check(self, feeds: Mapping[str, Any]) -> tuple[Staged, list[Array]]:
+    def _forget_feeds(self) -> None:
+        self._checked, self._familiar = Recent(SIGNATURES), Recent(LAYOUTS)
+
+    def _advance(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        with self._turn:
+            before = self._results, self._state
+            try:
+                feeds = self._carried.switched(feeds, self._state)
+                results, state = self._run(feeds, _signature(feeds), self._state)
+                self._results, self._state = results, state
+                return dict(zip(self._names, results, strict=True))
+            except BaseException as error:
+                self._results, self._state = before
+                self._carried.explain(error, self._state)
+                raise
+
+    def _run(self, feeds: Mapping[str, Any], signature: Any, state: State) -> tuple[list[Any], State]:
+        checked, familiar = self._checked, self._familiar
+        kinds = signature and (signature[0], signature[1::4], signature[2::4], signature[4::4])
+        known = familiar.get(kinds) or []
+        shapes = (*signature[3::4], *state.shapes) if known else ()
+        for family in known:
+            if (sizes := family.recognize(shapes)) is not None:
+                if self._buffers:
+                    self._keep(feeds)
+                outcome = family.run([*feeds.values()], sizes, state)
+                break
+        else:
+            staged, arrays, state = self._check(feeds, state)
+            family, sizes = staged.family(arrays, state)
+            outcome = family.run(arrays, sizes, state)
+            if not signature or [*map(id, arrays)] != [*map(id, feeds.values())]:
+                return outcome
+            familiar.put(kinds, [family, *(x for x in known if x is not family)][:LAYOUTS])
+        if shortcut := family.shortcut(sizes):
+            checked.put(signature, shortcut)
+        return outcome
+
+    def _check(self, feeds: Mapping[str, Any], state: State) -> tuple[Staged, list[Array], State]:
         program = self._open()
         if not isinstance(feeds, Mapping):
             raise ArgumentTypeError(
                 f"run takes a dict from the names {self._required} to arrays, not {type(feeds).__name__}"
             )
         buffers = self._buffers.copy()
+        self._carried.refuse(feeds)
         _feeds.check_names([*feeds, *buffers], self._declared, self._required)
         given = {name: self._accept(self._declared[name], value) for name, value in feeds.items()}
         self._keep(given)
@@ -225,12 +309,18 @@ class Runner:
         arrays, outline = trees.flatten({name: x for name, x in given.items() if x is not None})
         staged = self._staged.get(key := (outline, *absent))
         if staged is None:
-            function = functools.partial(_apply, program, self._device, outline, absent)
+            function: Callable[..., Any] = functools.partial(_apply, program, self._device, outline)
+            function = functools.partial(self._carried.apply, function, absent)
             self._staged.put(key, staged := Staged(function, self._device, self._dynamic_axes(given)))
-        return staged, arrays
+        return (
+            staged,
+            arrays,
+            state if state.buffers else self._carried.start(program.graph, given, self._fixed or {}),
+        )
 
     def _dynamic_axes(self, given: Mapping[str, Any]) -> Labels:
         names = [name for name, value in given.items() if value is not None for _ in trees.flatten(value)[0]]
+        names += self._carried.pairs.values()
         return {
             (number, axis): size or (number, axis)
             for number, name in enumerate(names)
@@ -284,7 +374,7 @@ def _signature(feeds: Any) -> Any:
 
 
 def _apply(
-    program: Program, device: str, outline: trees.Outline, absent: Mapping[str, None], *tensors: Tensor
+    program: Program, device: str, outline: trees.Outline, others: Mapping[str, Value], *tensors: Tensor
 ) -> list[Value]:
     with settings(device=device, compile="auto"):  # so that arithmetic on shapes folds without a kernel
-        return program({**absent, **trees.unflatten(outline, tensors)})
+        return program({**others, **trees.unflatten(outline, tensors)})
