@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from math import sqrt
 
 import numpy as np
 import onnxruntime
@@ -66,6 +67,7 @@ SEQUENCES = {
         x + (3 - x.shape[1]) // 2 + (len(x) - x.shape[1]) % 3 + (len(x) - 9) // (x.shape[1] + 1)
     ),
     "fractions": lambda x: (x[:, : math.ceil(x.shape[1] / 4)], x[:, : math.floor(x.shape[1] * 0.75)]),
+    "imported_root": lambda x: x / sqrt(x.shape[1] + 1) + np.array(x.shape)[1],
     "least": lambda x: x[:, : min(x.shape[1], 7)],
     "ranges": lambda x: (tr.arange(x.shape[1] - 1, -1, -1), tr.arange(0.0, x.shape[1])),
     "numpy": lambda x: (x @ x.mT * np.tri(x.shape[1], dtype="f"), x.reshape(np.prod(x.shape[:2]), 6)),
@@ -81,6 +83,7 @@ IMAGES = {
     "ceil_mean": nn.AvgPool2d(2, ceil_mode=True),
     "whole_mean": lambda x: F.avg_pool2d(x, x.shape[2:]),
     "adaptive_mean": nn.AdaptiveAvgPool2d((3, 5)),
+    "adaptive_max": nn.AdaptiveMaxPool2d(3),
     "positions": lambda x: F.max_pool2d(x, 2, return_indices=True),
     "to_a_size": nn.Upsample(size=(7, 9)),
     "by_a_quarter": nn.Upsample(scale_factor=1.25),

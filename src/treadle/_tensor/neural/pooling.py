@@ -108,7 +108,8 @@ def _bins(size: int, count: int) -> tuple[Table, Table]:
     starts, ends = edges // parts, (edges + tables.integer(size + count - 1)) // parts
     # A bin holds parts of elements at both of its ends only if what is left over does not divide the count.
     whole, rest = divmod(size, count_or_one)
-    positions = starts + resize.taps(whole + least(rest, 1) + least(count % greatest(rest, 1), 1))
+    parted = 2 if is_open(operator.eq, rest, 0) else least(rest, 1) + least(count % greatest(rest, 1), 1)
+    positions = starts + resize.taps(whole + parted)
     return np.minimum(positions, ends - 1), positions < ends
 
 

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from treadle._tensor.devices import ANY
 from treadle._tensor.functions.operands import real
 from treadle._tensor.tensor import Number, Tensor
 
+LIBRARIES = "treadle.", "numpy."
+"""The modules that are not the user's."""
 _REAL = operator.add, operator.sub, operator.mul, operator.truediv, pow
 _EXACT_DIVISOR = 1 << 16
 _LOCK = threading.RLock()
@@ -80,6 +83,10 @@ def _ratio(node: Node) -> tuple[int, int] | None:
     return ratio.as_integer_ratio() if ratio.denominator <= _EXACT_DIVISOR else None
 
 
+def _is_shape(sizes: Any) -> bool:
+    return type(sizes) in (tuple, list) and {*map(type, sizes)} in ({Size}, {Size, int})
+
+
 def _range(*numbers: Any, dtype: Any = None) -> Any:
     whole = all(isinstance(x, int) for x in numbers)
     return xp.asarray(xp.arange(*numbers), dtype) if whole and sizes_in(numbers) else None
@@ -109,9 +116,8 @@ _STAND_INS: dict[tuple[Any, str], Callable[..., Any]] = {
     (np, "tri"): lambda n, m=None, k=0, dtype=float: _triangle(
         xp.tril, _full((n, n if m is None else m), 1, dtype), k
     ),
-    (np, "prod"): lambda sizes: (
-        math.prod(sizes) if type(sizes) in (tuple, list) and sizes_in((*sizes,)) else None
-    ),
+    (np, "prod"): lambda sizes: math.prod(sizes) if _is_shape(sizes) else None,
+    (np, "array"): lambda sizes, dtype=None: xp.asarray(sizes, dtype) if _is_shape(sizes) else None,
     (np, "tril"): functools.partial(_triangle, xp.tril),
     (np, "triu"): functools.partial(_triangle, xp.triu),
 }
@@ -122,7 +128,7 @@ def _standing_in(original: Callable[..., Any], ours: Callable[..., Any], symbols
     @functools.wraps(original)
     def function(*arguments: Any, **options: Any) -> Any:
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if CURRENT.get() is symbols and not caller.startswith(("treadle.", "numpy.")):
+        if CURRENT.get() is symbols and not caller.startswith(LIBRARIES):
             with contextlib.suppress(TypeError):  # such as an option that ours lacks
                 if (result := ours(*arguments, **options)) is not None:
                     return result
@@ -131,15 +137,32 @@ def _standing_in(original: Callable[..., Any], ours: Callable[..., Any], symbols
     return function
 
 
+def _homes(owner: Any, name: str) -> list[Any]:
+    """The module that has a function, and those that took it, as by `from math import sqrt`."""
+    original, modules = getattr(owner, name), [] if owner is builtins else [*sys.modules.items()]
+    return [owner] + [
+        module
+        for title, module in modules
+        if type(module) is ModuleType
+        and vars(module).get(name) is original
+        and module is not owner
+        and not title.startswith(LIBRARIES)
+    ]
+
+
 @contextlib.contextmanager
 def following_sizes() -> Iterator[None]:
     """Those of the current symbols. Other threads see no difference."""
     with _LOCK:
-        originals = {place: getattr(*place) for place in _STAND_INS}
+        places = [
+            (home, name, getattr(owner, name), ours)
+            for (owner, name), ours in _STAND_INS.items()
+            for home in _homes(owner, name)
+        ]
         try:
-            for place, ours in _STAND_INS.items():
-                setattr(*place, _standing_in(originals[place], ours, CURRENT.get()))
+            for home, name, original, ours in places:
+                setattr(home, name, _standing_in(original, ours, CURRENT.get()))
             yield
         finally:
-            for place, original in originals.items():
-                setattr(*place, original)
+            for home, name, original, _ in places:
+                setattr(home, name, original)

@@ -194,6 +194,7 @@ def _interval(a: Expression, box: Box) -> Interval:
     return low, high
 
 
+@functools.lru_cache(1 << 12)
 def _of_atom(x: Atom, box: Box) -> Interval:
     if x.kind == "symbol":
         return box[int(x.operands[0])]
@@ -208,6 +209,7 @@ def _of_atom(x: Atom, box: Box) -> Interval:
     return min(low // least, low // most), max(high // least, high // most)
 
 
+@functools.lru_cache(1 << 12)
 def _range(a: Expression, box: Box) -> Interval:
     """The best bounds that are known."""
     low, high = _interval(a, box)

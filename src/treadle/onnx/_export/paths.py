@@ -23,7 +23,7 @@ from treadle.onnx._export import arithmetic
 from treadle.onnx._export.domains import Domain, guard_that, opposite
 
 MOST_PATHS = 2000
-_MECHANISM, _LIBRARIES = ("treadle._graph.sizes", "treadle.onnx._export"), ("treadle.", "numpy.")
+_MECHANISM = "treadle._graph.sizes", "treadle.onnx._export"
 _LOGGING = re.compile(r"\s*(print|[\w.]*\.(debug|info|warn|warning))\(")
 
 
@@ -42,7 +42,9 @@ class Place(NamedTuple):
     def here(cls) -> Place:
         frames = [(x.f_globals.get("__name__", ""), x, line) for x, line in traceback.walk_stack(None)]
         inside = itertools.takewhile(lambda x: x[1].f_code is not _outcome.__code__, frames)
-        _, frame, line = min(inside, key=lambda x: (x[0].startswith(_MECHANISM), x[0].startswith(_LIBRARIES)))
+        _, frame, line = min(
+            inside, key=lambda x: (x[0].startswith(_MECHANISM), x[0].startswith(arithmetic.LIBRARIES))
+        )
         return cls(frame.f_code.co_filename, line, LABEL.get())
 
     @property
@@ -102,7 +104,7 @@ class Walk(Symbols):
             else:
                 verdict = self._fork(guard if answer else opposite(guard)) == answer
                 break
-        if not sys._getframe(2).f_globals.get("__name__", "").startswith(_LIBRARIES):
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith(arithmetic.LIBRARIES):
             self.questions.append(Turn(guard if verdict else opposite(guard), Place.here()))
         return verdict
 
