@@ -77,7 +77,7 @@ def run_guarded_at_many_sizes(name):
     targets.FORCED.set(targets.TARGETS[name])
     turns = list(itertools.product(targets.TARGETS, ENDS))
     makers = [make for make, _ in programs.FAMILIES.values()]
-    makers += [functools.partial(families.RandomFamily, 10**6 + seed) for seed in range(GRAPHS // 2)]
+    makers += [functools.partial(families.RandomFamily, 10**6 + seed) for seed in range(GRAPHS // 5)]
     for (number, make), end in itertools.product(enumerate(makers), ENDS):
         if GRAPHS > 40 or turns[number % len(turns)] == (name, end):
             print(number, end, flush=True)

@@ -117,6 +117,12 @@ def test_each_layer(name):
         assert traces_for(with_gradients(layer), [inputs(*sizes) for sizes in SIZES]) == 2
 
 
+def test_a_recurrent_layer_is_traced_for_each_length_but_not_for_each_batch():
+    with tr.settings(device="reference"):
+        calls = [sequences(*sizes) for sizes in [(2, 3), (5, 3), (6, 3), (7, 5), (8, 5), (9, 6)]]
+        assert traces_for(nn.LSTM(4, 3, batch_first=True), calls) == 4
+
+
 def test_running_statistics_count_each_batch_by_its_own_size():
     plain, layer = nn.BatchNorm1d(4), nn.BatchNorm1d(4)
     jitted = tr.jit(layer)

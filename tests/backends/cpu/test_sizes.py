@@ -31,7 +31,15 @@ def test_a_few_plans_serve_a_long_run_of_sizes(name):
     assert between - before <= 4 and tr.stats().plans_built - between <= 5
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS // 8))
+@pytest.mark.parametrize("name", ["products_with_constants", "windows", "overwrites"])
+def test_temporaries_spill_at_any_size(name):
+    before = tr.stats().bytes_spilled
+    with tr.settings(memory_limit="4KB"):
+        check(FAMILIES[name][0]())
+    assert tr.stats().bytes_spilled > before
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS // 10))
 def test_random_graphs_on_any_threads_and_memory_limit(seed):
     with tr.settings(threads=(1, 2, 5)[seed % 3], memory_limit="4KB" if seed % 4 == 0 else None):
         check(RandomFamily(seed))

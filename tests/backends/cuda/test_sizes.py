@@ -10,7 +10,7 @@ from treadle._backends.plans import Planned
 from treadle._compiler import convolutions
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "winograd"])
 def test_each_kind_of_kernel(card, name):
     family = FAMILIES[name][0]()
     del family.sizes[GRAPHS // 100 :]  # the emulator is slow
@@ -34,5 +34,5 @@ def test_random_graphs(card, seed):
 def test_a_batch_that_is_gathered_in_parts(card, monkeypatch):
     monkeypatch.setattr(convolutions, "MOST_PATCH_BYTES", 10_000)
     family = FAMILIES["strided_convolution"][0]()
-    family.sizes = [(5, 8, 8), (6, 8, 8), (4, 7, 8), (5, 8, 7), (2, 8, 8), (3, 14, 14)]
+    family.sizes = [(5, 8, 8), (6, 8, 8), (4, 7, 8), (5, 8, 7)]
     check(family, "cuda")

@@ -14,7 +14,6 @@ READ_VALUES = {"allclose", "array_equal", "from_dlpack", "nonzero"}
 """With the `unique` functions, `where` of one argument, and `repeat` by several counts."""
 PIN = {"unstack": "the number of results is a size"}
 BISECT = {"isin", "searchsorted"}
-"""They take a trace for each power of two."""
 
 
 @pytest.fixture
@@ -32,17 +31,19 @@ def takes_any_sizes(row):
     arrays = [x for x in trees.flatten(row.args)[0] if isinstance(x, np.ndarray)]
     reads = row.name in READ_VALUES or row.name.startswith("unique")
     reads |= (row.name, len(arrays)) in [("where", 1), ("repeat", 2)]
-    return arrays and not reads and row.name not in ("broadcast_to", "full", "reshape")
+    return arrays and not reads and row.name not in (*BISECT, "broadcast_to", "full", "reshape")
 
 
 @pytest.mark.parametrize("row", list(filter(takes_any_sizes, ROWS)), ids=lambda row: row.name)
 def test_each_function_of_the_table(row):
-    calls = [trees.map_leaves(lambda x, more=more: grown(x, more), row.args) for more in (0, 4, 6, 10, 12)]
-    if row.name == "searchsorted":
-        for ordered, _ in calls:
-            ordered.sort()
-    count = traces_for(with_gradients(row.ours), calls)
-    assert count == len(calls) if row.name in PIN else count <= 2 + 2 * (row.name in BISECT)
+    calls = [trees.map_leaves(lambda x, more=more: grown(x, more), row.args) for more in (0, 4, 10)]
+    assert traces_for(with_gradients(row.ours), calls) == (3 if row.name in PIN else 2)
+
+
+@pytest.mark.parametrize("name", sorted(BISECT))
+def test_a_bisection_is_traced_for_each_power_of_two(name):
+    calls = [(np.sort(wholes(n, high=30)), wholes(n + 1, high=30)) for n in (3, 16, 19, 30, 32, 45, 62)]
+    assert traces_for(getattr(tr, name), calls) == 3
 
 
 def rows(x):
@@ -97,6 +98,19 @@ def test_sizes_as_arguments(name):
         (reals(*shape).astype(np.float32),) for shape in [(3, 4), (5, 6), (7, 7), (12, 5), (6, 30), (21, 8)]
     ]
     assert traces_for(with_gradients(SIZES_AS_ARGUMENTS[name]), calls) == 2
+
+
+PINNING_ARGUMENTS = {
+    "arange in floats": lambda x: tr.arange(0, rows(x), 0.5),
+    "a number of parts": lambda x: tr.split(x, rows(x)),
+    "the order of diff": lambda x: tr.diff(x, rows(x) - 1, 0),
+    "a real parameter of a draw": lambda x: tr.random.uniform(0, rows(x), 3),
+}
+
+
+@pytest.mark.parametrize("name", PINNING_ARGUMENTS)
+def test_arguments_that_pin_a_size(name):
+    assert traces_for(with_gradients(PINNING_ARGUMENTS[name]), [(reals(n, 2),) for n in (3, 4, 5, 4)]) == 3
 
 
 @pytest.mark.parametrize("shift", [-7, -1, 3, 6])
