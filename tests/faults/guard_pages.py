@@ -15,7 +15,7 @@ from treadle._backends.codegen.frame import CALL
 from treadle._backends.cpu import compiled, executable, teamwork
 from treadle._backends.cpu.launch import Table
 from treadle._compiler.arena import Arena
-from treadle._graph.sizes import round_up
+from treadle._graph.sizes import late, round_up
 from treadle._storage import Buffer
 from treadle._tensor import evaluation
 from treadle._tensor.stepping import Stepper
@@ -84,7 +84,8 @@ def guarded(end):
             Buffer, "__init__", lambda x, array, owned=True: initialise(x, space.copy(array), owned)
         )
         # No two temporaries share a block, unless one is computed in the other's place.
-        patch.setattr(Arena, "_stack", functools.cache(lambda _, sizes: (*map(space.take, sizes), 0)))
+        apart = late(functools.cache(lambda _, sizes: (*map(space.take, sizes), 0)))
+        patch.setattr(Arena, "offsets", lambda arena: apart(arena, tuple(arena._sizes)))
         patch.setattr(executable, "take_arena", lambda *_: space.arena)
         patch.setattr(compiled, "prepare", with_guarded_tables)
         patch.setattr(executable.NativePlan, "_call", step_by_step)

@@ -258,3 +258,28 @@ def test_a_profile_names_the_nodes():
     text = "g (float[4, 8] x) => (float[4, 8] y) { [product] h = MatMul(x, w) [ramp] y = Relu(h) }"
     steps = tr.Runner(model(text, w=np.eye(8, dtype="f")), device="cpu").profile({"x": np.ones((4, 8), "f")})
     assert {"product", "ramp"} <= {label for step in steps for label in step.labels}
+
+
+def test_feeds_that_nearly_follow_earlier_ones_are_still_checked():
+    runner = tr.Runner(model("g (float[N, 3] a, float[N, 3] b) => (float[N, 3] y) { y = Sub(a, b) }"))
+    for rows in 2, 5, 1, 0, 9:
+        x = np.arange(3 * rows, dtype="f").reshape(rows, 3)
+        assert_array_equal(runner.run({"a": x[::-1], "b": x})["y"], x[::-1] - x)
+    for bad in np.ones((8, 3), "f"), np.ones((9, 1), "f"), np.ones((), "f"), np.ones((9, 3)):
+        for feeds in {"a": x, "b": bad}, {"a": bad, "b": x}:
+            with pytest.raises(tr.TreadleError):
+                runner.run(feeds)
+
+
+def test_many_like_outputs_are_arrays_of_their_own():
+    outputs = ", ".join(f"float[N, 3] y{n}" for n in range(1, 10))
+    nodes = " ".join(f"y{n} = Add(y{n - 1}, y0)" for n in range(1, 10))
+    runner = tr.Runner(
+        model(f"g (float[N, 3] y0) => ({outputs}, float s) {{ {nodes} s = ReduceSum<keepdims = 0>(y0) }}")
+    )
+    sizes = 0, 1, 7, 7, 5000, 5001
+    for rows, results in [(rows, runner.run({"y0": np.ones((rows, 3), "f")})) for rows in sizes]:
+        assert results.pop("s") == 3 * rows
+        for n, y in enumerate(results.values(), 2):
+            assert y.flags.carray
+            assert_array_equal(y, np.full((rows, 3), n, "f"), strict=True)

@@ -13,6 +13,8 @@ from treadle._storage import Buffer
 
 LARGEST_IDLE_ARENA = 1 << 30
 """A larger one is freed, so that tensors can use its memory."""
+MOST_SPARE = 1 << 20
+"""A new arena has bytes to spare, or sizes that grow with each run would take fresh pages for each."""
 
 Arena = TypeVar("Arena", bound=Buffer)
 T = TypeVar("T")
@@ -24,7 +26,6 @@ class BoundPlan(ABC):
     def __init__(self, plan: Plan, sizes: Sequence[int]) -> None:
         self._plan, self._steps = plan, plan.placement.steps
         self._symbols = Symbols(sizes, traced=False)
-        self._overwrites = sorted(plan.overwrites.items())
 
     def _concrete(self, thing: T) -> T:
         return mapped(thing, lambda size: self._symbols.value_of(size.expression))
@@ -56,4 +57,5 @@ def take_arena(idle: list[Arena], kind: type[Arena], least: int, most: int = LAR
         del arena  # first, so that its memory can be part of the next
     except IndexError:
         pass
-    return kind.empty((max(least, 4096),), uint8)
+    spare = min(least // 8, MOST_SPARE)
+    return kind.empty((max(least + spare * (least + spare <= most), 4096),), uint8)

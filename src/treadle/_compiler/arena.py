@@ -1,16 +1,21 @@
 """Where temporaries lie in the one block of memory that a run takes."""
 
 import bisect
+import operator
 from collections.abc import Sequence
+from functools import partial
 
 from treadle._errors import OutOfMemoryError
 from treadle._graph.node import LARGE
-from treadle._graph.sizes import example, late
+from treadle._graph.sizes import example, guarded, late
 
 ALIGNMENT = 64
 PAGE = 4096
 SKEW = 17 * ALIGNMENT
 """Keeps neighbours from lying whole pages apart, as a load waits for a store with the same low 12 bits."""
+
+Floor = frozenset[tuple[int, int]]
+"""The blocks right below one: each as the number of its own floor, and that of its size."""
 
 
 class Arena:
@@ -23,7 +28,6 @@ class Arena:
         self._sizes: list[int] = []
         self._history: list[int] = []
         """Blocks by number: each once when it is taken, and again when it is released."""
-        self._order: list[tuple[int, list[int]]] = []
 
     def take(self, size: int) -> int:
         self._history.append(len(self._sizes))
@@ -35,26 +39,36 @@ class Arena:
 
     def offsets(self) -> tuple[int, ...]:
         """Of each block, and then of the arena's end."""
-        starts, below = _first_fit(self._history, [_padded(example(size)) for size in self._sizes])
-        self._order = [(block, below[block]) for block in sorted(below, key=starts.__getitem__)]
-        sizes, self._sizes = tuple(self._sizes), []
-        return late(self._stack)(sizes)
+        history, sizes = tuple(self._history), tuple(self._sizes)
+        starts, below = _first_fit(history, [_padded(example(size)) for size in sizes])
+        # Layers repeat, so most blocks rest on the same as some other does, and one sum serves them all.
+        kinds = {size: kind for kind, size in enumerate(dict.fromkeys(sizes))}
+        floors: dict[Floor, int] = {}
+        tops: dict[int, tuple[int, int]] = {}
+        for block in sorted(below, key=starts.__getitem__):
+            floor = frozenset([tops[other] for other in below[block]])
+            tops[block] = floors.setdefault(floor, len(floors)), kinds[sizes[block]]
+        *heights, peak = late(partial(_stack, [*floors, frozenset(tops.values())]))(tuple(kinds))
+        with guarded():
+            if peak >= LARGE:  # then the gaps matter, and the time to close them does not
+                return late(partial(_packed, history))(sizes)
+        return *[heights[tops[block][0]] for block in range(len(sizes))], peak
 
-    def _stack(self, sizes: Sequence[int]) -> tuple[int, ...]:
-        padded = {size: _padded(size) for size in set(sizes)}
-        starts, ends = [0] * len(sizes), [0] * len(sizes)
-        for block, below in self._order:
-            start = 0
-            for other in below:
-                if ends[other] > start:
-                    start = ends[other]
-            starts[block], ends[block] = start, start + padded[sizes[block]]
-        if max(ends, default=0) >= LARGE:  # then the gaps matter, and the time to close them does not
-            starts = _first_fit(self._history, [padded[size] for size in sizes])[0]
-            ends = [start + padded[size] for start, size in zip(starts, sizes, strict=True)]
-        if (peak := max(ends, default=0)) >= 1 << 63:
-            raise OutOfMemoryError(f"a temporary of {max(sizes):,} bytes is beyond 64-bit addresses")
-        return *starts, peak
+
+def _stack(floors: Sequence[Floor], sizes: Sequence[int]) -> tuple[int, ...]:
+    padded, heights = list(map(_padded, sizes)), [0] * len(floors)
+    for number, floor in enumerate(floors):
+        for lower, kind in floor:
+            if (height := heights[lower] + padded[kind]) > heights[number]:
+                heights[number] = height
+    return tuple(heights)
+
+
+def _packed(history: Sequence[int], sizes: Sequence[int]) -> tuple[int, ...]:
+    starts = _first_fit(history, padded := list(map(_padded, sizes)))[0]
+    if (peak := max(map(operator.add, starts, padded))) >= 1 << 63:
+        raise OutOfMemoryError(f"a temporary of {max(sizes):,} bytes is beyond 64-bit addresses")
+    return *starts, peak
 
 
 def _padded(size: int) -> int:

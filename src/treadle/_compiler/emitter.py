@@ -110,6 +110,11 @@ class Emitter:
 
 
 def _longest_column(x: View, axis: int, dtype: DType) -> int:
-    """Wide rows go in short blocks, unless their partial results would be large too."""
-    wide = abs(x.strides[axis]) * dtype.itemsize >= WIDE_BYTES
+    """Wide rows go in short blocks, unless their partial results would be large too.
+
+    Gaps do not count, so that a cache with room to grow is summed as one without.
+    """
+    order = memory_order(x)
+    row = math.prod(x.shape[inner] for inner in order[order.index(axis) + 1 :] if x.strides[inner])
+    wide = row * dtype.itemsize >= WIDE_BYTES
     return LONGEST_WIDE_COLUMN if wide and x.footprint * dtype.itemsize < LARGE else LONGEST_COLUMN

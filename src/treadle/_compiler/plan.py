@@ -1,7 +1,9 @@
 """The compiler's passes, in order, and their result."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from treadle._compiler.chaining import Chain, chain
 from treadle._compiler.folding import fold_constants
@@ -34,6 +36,12 @@ class Plan:
     def fresh(self) -> list[int]:
         """The outputs that need buffers of their own."""
         return [number for number in range(len(self.outputs)) if number not in self.overwrites]
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """Where each output is, among the inputs and then the fresh outputs."""
+        fresh = itertools.count(len(self.inputs))
+        return [self.overwrites[n] if n in self.overwrites else next(fresh) for n in range(len(self.outputs))]
 
 
 def make_plan(graph: Graph, machine: Machine, run: Callable[[Plan], list[Buffer]]) -> Plan:

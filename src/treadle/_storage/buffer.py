@@ -63,12 +63,14 @@ class Buffer:
 
     @classmethod
     def several(cls, count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Self]:
-        """Like buffers in one block, which takes a fraction of the time that `count` blocks would."""
+        """Like buffers in one block. Its size is rounded up, so that it is recycled as the shape grows."""
         if count == 1 or not shape:
             return [cls.empty(shape, dtype) for _ in range(count)]
         size = math.prod(shape)
-        rows = cls.empty((count, size + -size % (memory.ALIGNMENT // dtype.itemsize)), dtype).array
-        return list(map(cls, rows[:, :size].reshape(count, *shape)))
+        unit = max(1 << size.bit_length() >> 4, memory.ALIGNMENT)
+        block = cls.empty((count * (size + -size % unit),), dtype).array
+        stride = size + -size % memory.ALIGNMENT
+        return list(map(cls, block[: count * stride].reshape(count, stride)[:, :size].reshape(count, *shape)))
 
     @classmethod
     def copy_of(cls, array: Array, dtype: np.dtype[Any] | None = None) -> Self:

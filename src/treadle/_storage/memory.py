@@ -77,7 +77,7 @@ def _take_idle(size: int) -> Block | None:
 
 def _shed_idle(most: int) -> None:
     with suppress(IndexError):
-        while sum(block.size for block in _idle.copy()) > most:
+        while sum(map(len, _idle.copy())) > most:
             _idle.popleft()
 
 

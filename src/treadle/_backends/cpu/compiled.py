@@ -1,5 +1,6 @@
 """A plan with machine code for each step, and the table of words that this reads at given sizes."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from treadle._backends.cpu.teamwork import ARGUMENTS, GRAIN, KERNEL, LAST, STEP_
 from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import int64
-from treadle._graph.sizes import Size, evaluator, round_up, sizes_in, unguarded
+from treadle._graph.sizes import Size, ceiling, evaluator, late, round_up, sizes_in, unguarded
 from treadle._storage import Array, address_of
 
 SHORTEST_CHUNK = 4000
@@ -24,7 +25,7 @@ FROM_DISK_BYTES = 1 << 27
 
 
 class CompiledPlan:
-    """Its words are a record for each step, and then their arguments. Those that sizes change are *holes*."""
+    """Its words are the steps' records, cycles and arguments. Those that sizes change are *holes*."""
 
     @unguarded()
     def __init__(self, plan: Plan, target: Target) -> None:
@@ -35,9 +36,11 @@ class CompiledPlan:
             for step in steps
         ]
         words: list[Any] = [0] * (STEP_WORDS * len(steps))
-        for start, launch in zip(range(0, len(words), STEP_WORDS), launches, strict=True):
+        paces = [_pace(*_costs(*pair)) for pair in zip(steps, launches, strict=True)]
+        words += [cycles for _, _, cycles in paces]
+        for start, launch, pace in zip(itertools.count(0, STEP_WORDS), launches, paces):
             words[start + KERNEL], words[start + ARGUMENTS] = launch.code, 8 * len(words)
-            words[start + LAST] = launch.items
+            words[start + LAST], words[start + GRAIN], _ = pace
             words += launch.arguments
         self._fixed_tables: dict[Hashable, Array] = {}
         words = [self._fixed(x) if type(x) is Table else x for x in words]
@@ -49,11 +52,10 @@ class CompiledPlan:
         self._holes = np.array(list(holes), int64)
         self._fillings = np.array([order[x] for x in holes.values()], int64)
         self._makers = [table.make for table in tables]
-        self._on_host = np.array([step.kind == "host" for step in steps], bool)
+        self._on_host = any(step.kind == "host" for step in steps)
         wanted = (
             tuple(numbers),
             tuple(table.recipe for table in tables),
-            tuple(n for pair in zip(steps, launches, strict=True) for n in _costs(*pair)),
             tuple(dict.fromkeys([0, *(launch.scratch_bytes for launch in launches)])),
             plan.placement.arena_bytes,
             tuple(plan.signatures[number] for number in plan.fresh),
@@ -71,22 +73,29 @@ class CompiledPlan:
     def bind(self, sizes: Sequence[int]) -> NativePlan | None:
         if (values := self._evaluate(sizes)) is None:
             return None
-        numbers, recipes, costs, scratch, arena_bytes, signatures = values
+        numbers, recipes, scratch, arena_bytes, signatures = values
         tables = [make(*recipe) for make, recipe in zip(self._makers, recipes, strict=True)]
         words = self._words.copy()
         words[self._holes] = np.array([*numbers, *map(address_of, tables)], int64)[self._fillings]
-        points, cycles, traffic, serial = np.array(costs, float).reshape(-1, 4).T
-        records = words[: STEP_WORDS * len(points)].reshape(-1, STEP_WORDS)
+        count = len(self._plan.placement.steps)
+        records = words[: STEP_WORDS * count].reshape(-1, STEP_WORDS)
         records[:, ARGUMENTS] += address_of(words)
-        items = records[:, LAST]
-        items[points == 0] = 0
-        shared = (cycles >= 3 * SHORTEST_CHUNK) & (serial == 0)
-        records[:, GRAIN] = np.where(shared, np.ceil(items * (SHORTEST_CHUNK / np.maximum(cycles, 1))), items)
-        cycles = np.maximum(cycles, 4 * traffic * ((traffic >= FROM_DISK_BYTES) | self._on_host))
+        cycles = words[records.size : records.size + count].astype(float)
         tables += self._fixed_tables.values()
         binding = Binding(records, tables, cycles, round_up(max(scratch), 128), arena_bytes, signatures)
-        return NativePlan(self._plan, sizes, self._locate, binding, bool(self._on_host.any()))
+        return NativePlan(self._plan, sizes, self._locate, binding, self._on_host)
 
 
-def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int]:
-    return step.size, launch.cycles, step.bytes_read + step.bytes_written, launch.serial
+def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int, int, bool]:
+    traffic = step.bytes_read + step.bytes_written
+    return step.size, launch.items, launch.cycles, launch.serial, traffic, not launch.code
+
+
+@late
+def _pace(points: int, items: int, cycles: int, serial: int, traffic: int, on_host: bool) -> tuple[int, ...]:
+    """A step's items, how many of them a thread takes at a time, and the most cycles that it may cost."""
+    items = items if points else 0
+    grain = ceiling(items * SHORTEST_CHUNK, cycles) if cycles >= 3 * SHORTEST_CHUNK and not serial else items
+    if on_host or traffic >= FROM_DISK_BYTES:
+        cycles = max(cycles, 4 * traffic)
+    return items, grain, min(cycles, 1 << 62)

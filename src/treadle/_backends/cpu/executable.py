@@ -117,8 +117,8 @@ class NativePlan(BoundPlan):
             and 4 * size <= settings.memory_limit
         ):
             _arenas.append(arena)
-        for output, source in self._overwrites:
-            outputs.insert(output, inputs[source])
+        if self._plan.overwrites:
+            return list(map([*inputs, *outputs].__getitem__, self._plan.sources))
         return outputs
 
     def _call(self, bases: "array.array[int]", address: int, count: int) -> None:

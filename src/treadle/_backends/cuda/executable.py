@@ -169,7 +169,7 @@ class DevicePlan(BoundPlan):
         for number, target in enumerate(targets):
             driver.read(bases[FIRST_BUFFER + len(inputs) + number], target.array)
             outputs[number] = target
-        for output, source in self._overwrites:
+        for output, source in sorted(self._plan.overwrites.items()):
             home = inputs[source]
             assert isinstance(home, DeviceBuffer)
             home.overwritten()

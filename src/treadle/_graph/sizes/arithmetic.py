@@ -23,6 +23,11 @@ def unguarded() -> Change[bool]:
     return Change(UNGUARDED, True)
 
 
+def guarded() -> Change[bool]:
+    """For one choice that must hold, among those that need not."""
+    return Change(UNGUARDED, False)
+
+
 def same(a: object, b: object) -> bool:
     """Whether sizes, or tuples or spans of them, are equal whatever the symbols are."""
     if CURRENT.get() is None:

@@ -16,7 +16,7 @@ def evaluator(guards: Sequence[Guard], wanted: Sequence[Any] = ()) -> Evaluate:
     if not guards and not sizes_in(fixed := tuple(wanted)):
         return lambda _: fixed
     lines: list[str] = []
-    names: dict[Atom | Polynomial, str] = {}
+    names: dict[Atom | Polynomial | str, str] = {}
     objects: dict[str, Any] = {}
 
     def name(thing: Any) -> str:
@@ -25,17 +25,17 @@ def evaluator(guards: Sequence[Guard], wanted: Sequence[Any] = ()) -> Evaluate:
         if type(thing) in (int, bool):
             return f"({thing})"
         if type(thing) is tuple:
-            return f"({''.join(name(item) + ', ' for item in thing)})"
+            return kept(text := f"({''.join(name(item) + ', ' for item in thing)})", text)
         if not isinstance(thing, Atom | Polynomial):
             objects[key := f"object{len(objects)}"] = thing
             return key
-        if thing not in names:
-            text = _spelled(thing, name, "sizes[{}]")
-            if text.isidentifier():
-                return text
-            names[thing] = f"value{len(names)}"
-            lines.append(f"{names[thing]} = {text}")
-        return names[thing]
+        return names.get(thing) or kept(thing, _spelled(thing, name, "sizes[{}]"))
+
+    def kept(key: Atom | Polynomial | str, text: str) -> str:
+        if key not in names and not text.isidentifier():
+            names[key] = f"value{len(names)}"
+            lines.append(f"{names[key]} = {text}")
+        return names.get(key, text)
 
     for expression, relation in guards:
         lines.append(f"if not {name(expression)} {relation} 0: return None")
