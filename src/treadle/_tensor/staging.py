@@ -8,7 +8,7 @@ read as a size: that is a new symbol.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +28,7 @@ from treadle._tensor.devices import ANY
 from treadle._tensor.keeping import shared_nodes, worth_keeping
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.program import Program
-from treadle._tensor.state import NO_STATE, State, append_in_place, relaid
+from treadle._tensor.state import NO_STATE, State, append_in_place, folded_whole, relaid
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
 
@@ -134,7 +134,10 @@ class Ending:
 
 
 def _admitted(fork: Fork, key: Hashable, sizes: tuple[int, ...]) -> Segment | None:
-    return next((x for x in fork.get(key) or () if x.program.admits(sizes)), None)
+    for segment in fork.get(key) or ():
+        if segment.program.admits(sizes):
+            return segment
+    return None
 
 
 class Staged:
@@ -265,13 +268,15 @@ class _SegmentingTrace(Trace):
         self._homes = dict(zip(self._pasts, self._state, strict=True))
         """The slot in whose buffer a value lies: that of each past, and of what was appended to it."""
 
-    def _append(self, joins: Sequence[Node]) -> list[Node]:
-        """Turn those that concatenate onto state into writes in place, and return the writes."""
-        writes = []
-        for node in joins:
+    def _append(self, outputs: Sequence[Node], only: Container[Node] | None = None) -> list[Node]:
+        """Turn concatenations onto state, under these outputs, into writes in place. Return the writes."""
+        order, writes = topological(outputs if self._state else (), self._slots), []
+        whole = folded_whole(order)
+        for node in order:
             if node in self._slots or not isinstance(node.operation, Concat) or len(node.inputs) < 2:
                 continue
-            if self._slots.get(past := node.inputs[0], -1) in self._state:
+            slot = self._slots.get(past := node.inputs[0], -1)
+            if slot in self._state and (only is None or node in only) and whole.isdisjoint((node, past)):
                 writes.append(append_in_place(node))
                 self._slots[writes[-1].inputs[0]] = self._homes[node] = self._slots.pop(past)
         return writes
@@ -302,7 +307,7 @@ class _SegmentingTrace(Trace):
 
     def _read(self, node: Node, measures: bool) -> Buffer:
         node.shape = tuple(map(int, node.shape))
-        writes = self._append(topological([node], self._slots))  # any of them may turn out to be a present
+        writes = self._append([node])  # any of them may turn out to be a present
         order = topological([node], self._slots)
         with unguarded():
             known = {*self._slots, *writes}
@@ -324,8 +329,8 @@ class _SegmentingTrace(Trace):
 
     def finish(self, tree: Any, presents: Sequence[Node]) -> tuple[Any, State]:
         pairs = zip(presents, self._pasts, strict=True)
-        writes = self._append([present for present, past in pairs if present.inputs[:1] == (past,)])
         outputs = [node for node in trees.flatten(tree)[0] if node is not None]
+        writes = self._append([*outputs, *presents], {x for x, past in pairs if x.inputs[:1] == (past,)})
         slots = []
         for slot, present in zip(self._state, presents, strict=True):
             if self._homes.get(present) != slot:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -87,7 +88,7 @@ class Runner:
         self._required = [x.name for x in read if "optional" not in x.containers]
         self._absent = dict.fromkeys(x.name for x in read if "optional" in x.containers)
         self._fixed = None if inputs is None else self._fix(inputs)
-        self._state, self._turn = NO_STATE, threading.RLock()
+        self._state, self._lock, self._process = NO_STATE, threading.RLock(), os.getpid()
         self._buffers: dict[str, Array] = {}
         self._program: Program | None = Program(graph)
         with settings(device=device, threads=threads):
@@ -123,15 +124,15 @@ class Runner:
     def reset(self) -> None:
         """Empty the state, so that the next run is like the first."""
         self._open()
-        with self._turn:
+        with self._turn():
             self._state = NO_STATE
 
     def fork(self) -> Runner:
         """A runner with its own copy of the state and the input buffers, and the same weights and plans."""
         self._open()
         other = object.__new__(type(self))
-        with self._turn:
-            vars(other).update(vars(self), _state=self._state.copy(), _turn=threading.RLock())
+        with self._turn():
+            vars(other).update(vars(self), _state=self._state.copy(), _lock=threading.RLock())
         other._declared, other._buffers = (
             self._declared.copy(),
             {n: x.copy() for n, x in self._buffers.items()},
@@ -141,7 +142,7 @@ class Runner:
 
     def profile(self, feeds: Mapping[str, Any] | None = None) -> list[StepReport]:
         """Run step by step, and report each step's time, its work and the nodes that it computes."""
-        with self._turn, settings(threads=self._threads):
+        with self._turn(), settings(threads=self._threads):
             feeds = self._carried.switched(self._own_feeds() if feeds is None else feeds, self._state)
             staged, arrays, state = self._check(feeds, self._state)
             return staged.profile(*arrays, state=state)
@@ -206,7 +207,7 @@ class Runner:
     def __reduce__(self) -> tuple[Any, ...]:
         self._open()
         arguments = self._model, self._fixed, self._names, self._device, self._threads, self._carried.pairs
-        with self._turn:
+        with self._turn():
             state = self._state.on_host()
         return (
             self._of,
@@ -258,8 +259,14 @@ class Runner:
     def _forget_feeds(self) -> None:
         self._checked, self._familiar = Recent(SIGNATURES), Recent(LAYOUTS)
 
+    def _turn(self) -> threading.RLock:
+        """Runs with state go one at a time."""
+        if self._process != os.getpid():  # a state that has spilled to a file is shared with the parent
+            self._state, self._lock, self._process = self._state.copy(), threading.RLock(), os.getpid()
+        return self._lock
+
     def _advance(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        with self._turn:
+        with self._turn():
             before = self._results, self._state
             try:
                 feeds = self._carried.switched(feeds, self._state)
@@ -289,7 +296,7 @@ class Runner:
             if not signature or [*map(id, arrays)] != [*map(id, feeds.values())]:
                 return outcome
             familiar.put(kinds, [family, *(x for x in known if x is not family)][:LAYOUTS])
-        if shortcut := family.shortcut(sizes):
+        if not state.buffers and (shortcut := family.shortcut(sizes)):
             checked.put(signature, shortcut)
         return outcome
 
