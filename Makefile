@@ -47,6 +47,7 @@ test-cuda: .venv/cuda
 bench: .venv/benchmarks
 	$(BIN)/python benchmarks/make_models.py $(MODELS)
 	$(BIN)/python benchmarks/startup.py $(MODELS)
+	$(BIN)/python benchmarks/decoding.py $(MODELS)/smollm2/model.onnx
 	$(BIN)/python benchmarks/table.py $(MODELS) $(CHART)
 
 bench-large: .venv/benchmarks

@@ -12,12 +12,14 @@ import numpy as np
 from workloads import THREADS, Call
 
 Run = Callable[[dict[str, Any]], list[Any]]
+Decode = Callable[[dict[str, Any]], Any]
+"""Gives the logits of new tokens."""
 
 
 def peers(kind: str, name: str) -> list[str]:
     if kind in ("vary", "eager"):
         return ["torch"]
-    return ["onnxruntime", "openvino"]
+    return ["onnxruntime"] if kind == "generate" else ["onnxruntime", "openvino"]
 
 
 def open_session(system: str, path: str) -> Any:
@@ -59,6 +61,45 @@ def embed(system: str, path: str) -> Call:
         return run({name: feeds[name] for name in names})[0][0].ravel()
 
     return lambda: np.concatenate([batch(*x) for x in zip((8, 1, 3, 1, 5, 2) * 2, next(calls), strict=True)])
+
+
+def feeding_back(system: str, path: str) -> Callable[[], Decode]:
+    """Starts conversations that feed each present back as the past, as onnxruntime's clients do."""
+    session = open_session(system, path)
+    outputs = [x.name for x in session.get_outputs()]
+    pasts = {x.name: x.shape for x in session.get_inputs() if x.name.startswith("past_key_values")}
+
+    def start() -> Decode:
+        past = {name: np.zeros((1, shape[1], 0, shape[3]), "f") for name, shape in pasts.items()}
+
+        def decode(feeds: dict[str, Any]) -> Any:
+            results = dict(zip(outputs, session.run(None, feeds | past), strict=True))
+            past.update({name: results[name.replace("past_key_values", "present")] for name in pasts})
+            return results["logits"]
+
+        return decode
+
+    return start
+
+
+def tokens(rng: np.random.Generator, seen: int, count: int) -> dict[str, Any]:
+    return {
+        "input_ids": rng.integers(1000, 20000, (1, count)),
+        "attention_mask": np.ones((1, seen + count), np.int64),
+        "position_ids": np.arange(seen, seen + count)[None],
+    }
+
+
+def generate(system: str, path: str) -> Call:
+    """A prompt of 16 to 200 tokens, and then 32 tokens one by one, through a decoder."""
+    start, rng, calls = feeding_back(system, path), np.random.default_rng(0), lengths(16, 200, 1)
+
+    def call() -> Any:
+        decode, counts = start(), next(calls) + [1] * 32
+        steps = zip(itertools.accumulate(counts, initial=0), counts, strict=False)
+        return [decode(tokens(rng, *step))[0, -1, :3000].copy() for step in steps]
+
+    return call
 
 
 def seeded(xp: Any, model: Any) -> Any:
@@ -130,4 +171,4 @@ def eager(system: str, name: str) -> Call:
     return {"sample": sample, "policy": policy}[name]
 
 
-BUILDERS = {"embed": embed, "vary": vary, "eager": eager}
+BUILDERS = {"embed": embed, "generate": generate, "vary": vary, "eager": eager}

@@ -25,9 +25,11 @@ GOALS = {
     "array": {"normal": 2.0, "gelu": 1.5, "muladd": 1.3, "softmax": 1.3, "layernorm": 1.3, "sort": 1.2}
     | {"distance": 1.0, "matmul": 1.0, "small": 0.8},
     "embed": {"minilm": 1.1},
+    "generate": {"smollm2": 1.5},
     "vary": {"transformer": 1.1, "transformer-eager": 0.8},
     "eager": {"sample": 0.8, "policy": 0.3},
 }
+FILES = {"infer": "{}.onnx", "embed": "{}.onnx", "generate": "{}/model.onnx"}
 CHAINS, TURNS = 12, 5_000_000
 
 
@@ -101,7 +103,7 @@ def main(folder: str, chart: str | None = None) -> int:
     leads = {}
     for kind, goals in GOALS.items():
         for label, goal in goals.items():
-            name = str(Path(folder, f"{label}.onnx")) if kind in ("infer", "embed") else label
+            name = str(Path(folder, FILES[kind].format(label))) if kind in FILES else label
             peers = compare.peers_of(kind, name)
             times = compare.measure(kind, name, [*peers, "treadle"])
             fastest, lead = compare.lead(times, peers)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import tokenizers
 from PIL import Image
 
 import treadle as tr
+from tests.onnx import decoders
 from treadle import nn
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -66,3 +68,19 @@ def test_a_fine_tuned_resnet_gives_our_predictions_in_onnxruntime(tmp_path):
     assert logits.shape == (4, 2)
     original = tr.onnx.load(before).state_dict()
     assert all((x != original[name]).any() for name, x in model.backbone.named_parameters())
+
+
+def test_generate_gives_the_tokens_of_onnxruntime_until_the_end_token(tmp_path, capsys):
+    words = {f"w{number}": number for number in range(decoders.VOCABULARY)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "w0"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "model.onnx").write_bytes(decoders.decoder().SerializeToString())
+    tokens = run("generate", tmp_path, "w3 w4", "--tokens", 12)
+    conversation = [{"input_ids": np.int64([ids])} for ids in ([3, 4], *([n] for n in tokens[:-1]))]
+    logits = decoders.feeding_back(onnxruntime.InferenceSession(tmp_path / "model.onnx"), conversation)
+    assert len(tokens) == 12 and tokens == [x[0, -1].argmax() for x in logits]
+    printed = capsys.readouterr()
+    assert printed.out.split() == [f"w{n}" for n in (3, 4, *tokens)] and "tokens a second" in printed.err
+    (tmp_path / "generation_config.json").write_text(f'{{"eos_token_id": {tokens[5]}}}')
+    assert run("generate", tmp_path, "w3 w4") == tokens[: tokens.index(tokens[5])]
