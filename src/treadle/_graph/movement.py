@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import DType, int64
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature, constant
-from treadle._graph.shapes import common_dtype, inverse, with_axis, with_rank
+from treadle._graph.shapes import common_dtype, inverse, nonempty_size, with_axis, with_rank
 from treadle._graph.sizes import between, counted, greatest, least, length, same
 
 Region = tuple[range, ...]
@@ -69,7 +69,7 @@ class Broadcast(Movement):
         pairs = zip(with_rank(x.shape, len(self.shape)), self.shape, strict=True)
         if x.ndim > len(self.shape) or any(new < 0 or old not in (1, new) for old, new in pairs):
             raise ShapeError(f"broadcast_to: shape {x.shape} does not broadcast to {self.shape}")
-        if math.prod(filter(None, self.shape)) >= 1 << 63:
+        if nonempty_size(self.shape) >= 1 << 63:
             raise ShapeError(f"shape {self.shape} is too large; a tensor has fewer than 2**63 elements")
         return self.shape, x.dtype
 

@@ -1,5 +1,6 @@
 """Shape rules that several operations share."""
 
+import math
 from collections.abc import Sequence
 
 from treadle._errors import DTypeError, ShapeError
@@ -11,7 +12,7 @@ from treadle._graph.sizes import Size, greatest, same
 def broadcast_shapes(name: str, shapes: Sequence[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:
-        if not result or not shape or (len(shape) == len(result) and shape == result):
+        if not result or not shape or (len(shape) == len(result) and same(shape, result)):
             result = result or shape
             continue
         if len(shape) < len(result) and same(shape, result[-len(shape) :]):
@@ -32,6 +33,11 @@ def _broadcast(a: int, b: int) -> int:
     if a == b:  # of two expressions, the greater is also right where the other is 1
         return b if type(b) is Size and same(greatest(a, b), b) else a
     return b if a == 1 else a if b == 1 else -1
+
+
+def nonempty_size(shape: Shape) -> int:
+    """The number of elements, if each empty axis had one."""
+    return math.prod([greatest(size, 1) if type(size) is Size else size or 1 for size in shape])
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:

@@ -130,6 +130,22 @@ def test_a_mask_may_be_as_long_as_two_other_axes(export, noise):
         model.check(noise(past, 4), noise(new, 4), noise(past + new))
 
 
+def test_many_unrelated_axes_do_not_multiply_the_traces(export, noise):
+    calls = []
+
+    def step(new, *pasts):
+        calls.append(None)
+        positions = [tr.arange(len(past), len(past) + len(new)) for past in pasts]
+        return [
+            tr.arange(len(past) + len(new)) <= at[:, None] for past, at in zip(pasts, positions, strict=True)
+        ]
+
+    names = list("abcdefghi")
+    model = export(step, *[noise(2)] * 9, input_names=names, axes={name: [0] for name in names})
+    assert len(calls) < 20
+    model.check(*map(noise, (3, 0, 1, 2, 3, 4, 5, 6, 7)))
+
+
 def test_a_recurrence_over_a_dynamic_axis_is_refused(export, noise):
     with pytest.raises(NotImplementedError, match="loops"):
         export(nn.LSTM(3, 4), noise(5, 2, 3), axes={"x": {0: "time"}})

@@ -1,11 +1,11 @@
 """Axes, shapes and counts as users write them, checked and made plain."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from treadle._errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 from treadle._graph.node import Shape
+from treadle._graph.shapes import nonempty_size
 from treadle._graph.sizes import as_size
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.primitives import flattened
@@ -42,7 +42,7 @@ def as_shape(name: str, sizes: Any) -> Shape:
     shape = integers(name, "the shape", sizes)
     if any(size < 0 for size in shape):
         raise ShapeError(f"{name}: shape {shape} has a negative size")
-    if math.prod(filter(None, shape)) >= 2**63:
+    if nonempty_size(shape) >= 2**63:
         raise ShapeError(f"{name}: shape {shape} is too large; a tensor has fewer than 2**63 elements")
     return shape
 

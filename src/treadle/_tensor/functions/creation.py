@@ -12,7 +12,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Where
 from treadle._graph.shapes import broadcast_shapes, with_axis
-from treadle._graph.sizes import Size, greatest
+from treadle._graph.sizes import Size, greatest, same
 from treadle._tensor import conversion
 from treadle._tensor.conversion import alias, cast, literal
 from treadle._tensor.devices import Loose, choose_device
@@ -141,7 +141,7 @@ def arange(
     [count] = as_shape("arange", greatest(steps, 0))
     last = start + (count - 1) * step
     lowest, highest = dtypes.limits(dtype)
-    if count and not (lowest - 1 < start < highest + 1 and lowest - 1 < last < highest + 1):
+    if not (lowest - 1 < start < highest + 1 and lowest - 1 < last < highest + 1) and count:
         raise ArgumentError(f"arange: {start} to {last} does not fit in {dtype}; give a wider dtype")
     values = iota(count)
     if exact and not (dtypes.is_float(dtype) and max(abs(start), abs(last)) >= 2**63):
@@ -149,7 +149,7 @@ def arange(
     else:
         values = cast(values, dtypes.float64)
     values = values if step == 1 else values * step
-    return _placed(values + start if start else values, dtype, device)
+    return _placed(values if same(start, 0) else values + start, dtype, device)
 
 
 def linspace(
