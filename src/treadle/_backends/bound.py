@@ -45,7 +45,7 @@ class BoundPlan(ABC):
         return [
             self._concrete(describe(*pair))
             for pair in pairs
-            if 0 not in self._concrete(pair[0].shape) or pair[0].kind == "host"
+            if 0 not in self._concrete(pair[0].shape) or pair[0].in_python
         ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from treadle._compiler.operations import Contiguous
 from treadle._graph.graph import Graph
+from treadle._graph.loops import Result
 from treadle._graph.movement import Movement
 from treadle._graph.node import Node, stored
 from treadle._graph.sizes import CURRENT
@@ -43,9 +44,8 @@ def _worth_storing(order: Sequence[Node], varies: Callable[[Node], bool]) -> lis
     for node in reversed(order):
         if node in wanted and node.inputs and not varies(node):
             # A view is free as it is, and a huge pattern is better made on the fly.
-            if isinstance(node.operation, Movement) or node.size > max(
-                MOST_GROWTH * supply[node], ALWAYS_FOLD
-            ):
+            huge = node.size > max(MOST_GROWTH * supply[node], ALWAYS_FOLD)
+            if isinstance(node.operation, Movement) or (huge and not isinstance(node.operation, Result)):
                 wanted.update(node.inputs)
             else:
                 chosen.append(node)

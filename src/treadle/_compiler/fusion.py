@@ -187,7 +187,12 @@ def _without_dead_stores(steps: list[Step], outputs: Collection[Storage]) -> lis
     needed, kept = set(outputs), []
     for step in reversed(steps):
         stores = tuple(store for store in step.stores if store.view.storage in needed)
-        if len(stores) < len(step.stores) and checks(less := replace(step, stores=stores)) == checks(step):
+        divisible = not stores or step.kind != "loop"
+        if (
+            divisible
+            and len(stores) < len(step.stores)
+            and checks(less := replace(step, stores=stores)) == checks(step)
+        ):
             step = less
         if step.stores:
             kept.append(step)

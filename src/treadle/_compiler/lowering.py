@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from treadle._compiler import convolutions, products
+from treadle._compiler.loops import lower_body
 from treadle._compiler.operations import Contiguous, Machine, Merge, Slide
-from treadle._compiler.simplify import expand
+from treadle._compiler.simplify import expand, share, simplify
 from treadle._graph import dtypes
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.dtypes import DType
 from treadle._graph.elementwise import BITWISE_AND, BITWISE_XOR, LEFT_SHIFT, NOT_EQUAL, Bitcast, cast, where
 from treadle._graph.indexing import Gather, Scatter, indices_along
+from treadle._graph.loops import Loop
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import broadcast, move_axis, positions
 from treadle._graph.node import Node
@@ -22,6 +24,8 @@ from treadle._graph.windows import Pool, PoolArgMax
 def lower(outputs: Sequence[Node], machine: Machine) -> list[Node]:
     def rule(node: Node) -> Node:
         operation = node.operation
+        if isinstance(operation, Loop):
+            return lower_body(node, lambda body: share(lower(simplify(body), machine)))
         if isinstance(operation, Pool | PoolArgMax) and operation.window.rank > 2:
             return rebuild([expand(node)], rule, node.inputs)[0]
         if isinstance(operation, Sort | ArgSort) and machine.accelerator:

@@ -47,7 +47,7 @@ def place(
                 blocks[storage] = blocks[donor]
             else:
                 blocks[storage] = arena.take(storage.nbytes)
-        for storage in (*dying, *(x for x in step.writes if x in blocks and last_use[x] == position)):
+        for storage in {*dying, *(x for x in step.writes if x in blocks and last_use[x] == position)}:
             arena.release(blocks[storage])
 
     def address(storage: Storage | None) -> object:

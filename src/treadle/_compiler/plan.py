@@ -8,6 +8,7 @@ from functools import cached_property
 from treadle._compiler.chaining import Chain, chain
 from treadle._compiler.folding import fold_constants
 from treadle._compiler.fusion import fuse
+from treadle._compiler.loops import Repeat
 from treadle._compiler.lowering import lower
 from treadle._compiler.memory import Placement, place
 from treadle._compiler.operations import Machine
@@ -54,7 +55,7 @@ def make_plan(graph: Graph, machine: Machine, run: Callable[[Plan], list[Buffer]
 
 
 def _schedule(graph: Graph, machine: Machine) -> Plan:
-    scheduler = Scheduler(graph)
+    scheduler = Scheduler(graph, lambda body: _schedule(replace(body, symbols=graph.symbols), machine))
     inputs, outputs = scheduler.inputs, scheduler.outputs
     overwrites = {outputs[output]: inputs[source] for output, source in graph.overwrites.items()}
     appends = {output: overwrites.pop(output) for output in outputs if output in scheduler.appended}
@@ -68,15 +69,20 @@ def _schedule(graph: Graph, machine: Machine) -> Plan:
     return Plan(placement, inputs, outputs, signatures, graph.overwrites, graph.symbols)
 
 
+def _parts(step: Step) -> Sequence[Step]:
+    if isinstance(step.operation, Repeat):
+        return [part for inner in step.operation.body.placement.steps for part in _parts(inner)]
+    return step.operation.steps if isinstance(step.operation, Chain) else [step]
+
+
 def describe(step: Step, seconds: float | None = None) -> StepReport:
     names = []
-    parts = step.operation.steps if isinstance(step.operation, Chain) else [step]
-    terms = [term for part in parts for term in part.terms]
+    terms = [term for part in _parts(step) for term in part.terms]
     for term in terms:
         if term.operation:
             names.append(f"fold({term.operation.name})" if term.kind == "fold" else term.operation.name)
         elif term.kind in ("fetch", "check"):
             names.append({"fetch": "gather", "check": "check_index"}[term.kind])
-    labels = tuple(dict.fromkeys(term.label for term in terms if term.label))
+    labels = tuple(dict.fromkeys(term.label for term in (*terms, *step.terms) if term.label))
     sizes = step.bytes_read, step.bytes_written, step.flops
     return StepReport(step.kind, step.shape, tuple(names), labels, *sizes, seconds)

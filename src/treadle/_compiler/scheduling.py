@@ -1,12 +1,14 @@
 """From a lowered graph to steps. Movement turns into strides, and each stored value gets a layout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatchmethod
+from typing import TYPE_CHECKING
 
 from treadle._compiler.emitter import Emitter, allocate
 from treadle._compiler.inlining import must_store
 from treadle._compiler.layouts import around, as_matrices, as_panels, folds_as_if_row_major, order_for_reshape
+from treadle._compiler.loops import Repeat
 from treadle._compiler.operations import (
     Contiguous,
     Contract,
@@ -17,6 +19,7 @@ from treadle._compiler.operations import (
     TransformTiles,
     Winograd,
 )
+from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import (
     Term,
     address,
@@ -34,6 +37,7 @@ from treadle._graph.elementwise import TABLE, Cast, Pointwise
 from treadle._graph.graph import Graph
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import CheckIndex, Gather, Scatter
+from treadle._graph.loops import Loop, Result
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import (
     Append,
@@ -54,12 +58,18 @@ from treadle._graph.sizes import counted, least, same, unguarded
 from treadle._graph.walk import consumers, in_working_order
 from treadle._graph.windows import Unfold
 
+if TYPE_CHECKING:
+    from treadle._compiler.plan import Plan
+
 
 class Scheduler(Emitter):
     """Gives each node a term over its shape, emitting steps for what has to be stored."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, plan_body: Callable[[Graph], "Plan"]) -> None:
         super().__init__()
+        self._plan_body = plan_body
+        self._results: dict[Node, list[View]] = {}
+        """Of each loop."""
         self.inputs = [Storage(node.dtype, node.size) for node in graph.inputs]
         self._terms = {
             node: load(dense(x, node.shape)) for node, x in zip(graph.inputs, self.inputs, strict=True)
@@ -272,6 +282,30 @@ class Scheduler(Emitter):
     def _(self, operation: HostCall, node: Node) -> Term:
         operands = [self._memory(x) for x in node.inputs]
         return load(self.core("host", operation, operands, allocate(node.dtype, node.shape)))
+
+    @_term.register
+    def _(self, operation: Loop, node: Node) -> Term:
+        terms, count = [self._terms[x] for x in node.inputs], operation.carried
+        carried = [
+            self.copy(term, range(x.ndim)) for term, x in zip(terms[:count], node.inputs, strict=False)
+        ]
+        stacks = [allocate(dtype, (operation.turns, *shape)) for shape, dtype in operation.rows]
+        inputs = operation.stand_ins(node.inputs)
+        body = self._plan_body(Graph(inputs, operation.body.replay(inputs), {n: n for n in range(count)}))
+        repeat, self._results[node] = Repeat(operation, body), carried + stacks
+        core = Term("core", node.dtype, operation=repeat, label=node.label)
+        operands = (*carried, *map(self.row_major, terms[count:]))
+        stores, flops = (
+            tuple(Store(x, core) for x in carried + stacks),
+            sum(x.flops for x in body.placement.steps),
+        )
+        shape = (1 if operation.conditional else operation.turns,)
+        self.steps.append(Step("loop", shape, stores, repeat, operands, flops=flops * shape[0]))
+        return number(0, ())
+
+    @_term.register
+    def _(self, operation: Result, node: Node) -> Term:
+        return load(self._results[node.inputs[0]][operation.number])
 
     @_term.register
     def _(self, operation: Pack, node: Node) -> Term:

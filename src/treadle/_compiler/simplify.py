@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Container, Hashable, Sequence
 
+from treadle._compiler.loops import refine
 from treadle._compiler.narrowing import narrow_to_use
 from treadle._compiler.seams import read_through_seams
 from treadle._graph.composite import Composite
 from treadle._graph.graph import constant_key
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import Scatter
+from treadle._graph.loops import Loop
 from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import (
     Broadcast,
@@ -35,14 +37,14 @@ def expand(node: Node) -> Node:
 
 
 def simplify(outputs: Sequence[Node]) -> list[Node]:
-    outputs = share(rebuild(outputs, _simplified))
+    outputs = share(rebuild(refine(outputs), _simplified))
     if (narrowed := narrow_to_use(outputs)) != outputs:
         outputs = share(rebuild(narrowed, _simplified))
     return rebuild_alone(read_through_seams(outputs), _multiply_transposed)
 
 
 def _simplified(node: Node) -> Node:
-    """Beyond this, no node is empty unless it is an output or feeds the host."""
+    """Beyond this, no node is empty unless it is an output or feeds the host or a loop."""
     if not node.inputs:
         return node
     if node.size == 0:
@@ -68,7 +70,7 @@ def _simplified(node: Node) -> Node:
             return parts[0] if len(parts) == 1 else node.with_inputs(parts)
         case Composite(), _ if source.size == 0 or not isinstance(operation, Pool | PoolArgMax):
             return expand(node)
-    if isinstance(operation, HostCall) or all(x.size for x in node.inputs):
+    if isinstance(operation, HostCall | Loop) or all(x.size for x in node.inputs):
         return node
     # An empty operand of a write leaves the value as it was, and that of a product makes it zero.
     return source if isinstance(operation, Update | Scatter) else full(node.shape, 0, node.dtype)

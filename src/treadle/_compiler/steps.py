@@ -28,6 +28,7 @@ Kind = Literal[
     "blas",
     "merge",
     "host",
+    "loop",
 ]
 
 
@@ -87,8 +88,13 @@ class Step:
         return self.kind in ("row", "reduce")
 
     @property
+    def in_python(self) -> bool:
+        """Whether it is started from Python, between two native calls."""
+        return self.kind in ("host", "loop")
+
+    @property
     def can_fail(self) -> bool:
-        return self.kind == "host" or any(term.kind == "check" for term in self.terms)
+        return self.in_python or any(term.kind == "check" for term in self.terms)
 
     @property
     def copies(self) -> bool:

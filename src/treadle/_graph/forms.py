@@ -8,6 +8,7 @@ from treadle._graph.convolution import ConvTranspose
 from treadle._graph.graph import Graph, constant_key
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import CheckIndex
+from treadle._graph.loops import Loop
 from treadle._graph.movement import Append, Broadcast, Iota, Reshape, Slice, Update
 from treadle._graph.node import LABEL, Node, Operation, labelled, placeholder
 from treadle._graph.sizes import Symbols, counted
@@ -27,6 +28,35 @@ def _with_region(operation: Any, numbers: Sequence[int]) -> Operation:
     return type(operation)(tuple(map(counted, numbers, numbers[len(steps) :], steps)))  # type: ignore[no-any-return]
 
 
+def _split(operation: Operation) -> Split:
+    rule = _SPLIT.get(type(operation))
+    return rule(operation) if rule else (operation, ())
+
+
+def _join(operation: Operation, numbers: Iterator[int]) -> Operation:
+    own = tuple([next(numbers) for _ in _split(operation)[1]])
+    return _JOIN[type(operation)](operation, own) if type(operation) in _JOIN else operation
+
+
+def _loop(loop: Loop) -> Split:
+    parts = [_split(operation) for operation, _ in loop.body.steps]
+    steps = tuple([(form, sources) for (form, _), (_, sources) in zip(parts, loop.body.steps, strict=True)])
+    rows = tuple([(len(shape), dtype) for shape, dtype in loop.rows])
+    form = steps, loop.body.outputs, loop.carried, loop.scanned, rows, loop.reverse, loop.conditional
+    return form, [
+        loop.turns,
+        *[n for shape, _ in loop.rows for n in shape],
+        *[n for _, more in parts for n in more],
+    ]
+
+
+def _with_loop(loop: Loop, numbers: Sequence[int]) -> Operation:
+    turns = next(rest := iter(numbers))
+    rows = tuple([(tuple([next(rest) for _ in shape]), dtype) for shape, dtype in loop.rows])
+    steps = tuple([(_join(operation, rest), sources) for operation, sources in loop.body.steps])
+    return dataclasses.replace(loop, body=loop.body._replace(steps=steps), rows=rows, turns=turns)
+
+
 _SPLIT: dict[type, Callable[[Any], Split]] = {
     Reshape: lambda x: ((Reshape, len(x.shape)), x.shape),
     Broadcast: lambda x: ((Broadcast, len(x.shape)), x.shape),
@@ -37,6 +67,7 @@ _SPLIT: dict[type, Callable[[Any], Split]] = {
     CheckIndex: lambda x: ((CheckIndex, x.wrap), [x.extent]),
     ConvTranspose: lambda x: ((ConvTranspose, x.conv), x.spatial),
     HostCall: lambda x: ((x.function, len(x.shape), x.dtype, x.pointwise), x.shape),
+    Loop: _loop,
 }
 _JOIN: dict[type, Callable[[Any, Any], Operation]] = {
     Reshape: lambda _, numbers: Reshape(numbers),
@@ -48,6 +79,7 @@ _JOIN: dict[type, Callable[[Any, Any], Operation]] = {
     CheckIndex: lambda x, numbers: CheckIndex(numbers[0], x.wrap),
     ConvTranspose: lambda x, numbers: ConvTranspose(x.conv, numbers),
     HostCall: lambda x, numbers: dataclasses.replace(x, shape=numbers),
+    Loop: _with_loop,
 }
 
 
@@ -83,8 +115,6 @@ def with_numbers(graph: Graph, numbers: Iterator[int], symbols: Symbols) -> Grap
         for node in topological(graph.outputs, set(new)):
             if node not in new:
                 LABEL.set(node.label)
-                kind = type(operation := node.operation)
-                if kind in _SPLIT:
-                    operation = _JOIN[kind](operation, take(len(_SPLIT[kind](operation)[1])))
+                operation = _join(node.operation, numbers)
                 new[node] = node if node.buffer else operation(*[new[x] for x in node.inputs])
     return Graph([new[x] for x in graph.inputs], [new[x] for x in graph.outputs], graph.overwrites, symbols)

@@ -17,7 +17,7 @@ from treadle._graph.walk import topological
 from treadle._interrupts import Deferred
 from treadle._storage import ALONE, Array, Buffer
 from treadle._system import engine_lock
-from treadle._tensor.keeping import shared_nodes, worth_keeping
+from treadle._tensor.keeping import shared_nodes, siblings, worth_keeping
 from treadle._tensor.stepping import Stepper
 
 OVERWRITE_FROM = 1 << 16
@@ -38,6 +38,8 @@ def evaluate(nodes: Sequence[Node], device: str, targets: Sequence[Buffer] = ())
         if any(root.traced for root in roots):
             _pin(roots)
         order = topological(roots)
+        if more := siblings(order):
+            order = topological(roots := roots + more)
         shared = shared_nodes(order)
         outputs = roots + worth_keeping(order, shared, roots)
         inputs = [node for node in order if node.buffer]

@@ -1,17 +1,37 @@
 """Which of the values under a result an evaluation stores as well, because someone may ask for them next."""
 
+import weakref
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from sys import getrefcount
 from types import SimpleNamespace
 
 from treadle import _settings
+from treadle._graph.loops import Loop, Result
 from treadle._graph.movement import Iota, Movement, Slice
 from treadle._graph.node import LARGE, Node
 from treadle._storage import ALONE
 
 KEEP_COST = 8
 """Recomputing this many elementwise operations costs about as much as storing their result."""
+
+_results: weakref.WeakKeyDictionary[Node, weakref.WeakKeyDictionary[Node, None]] = weakref.WeakKeyDictionary()
+
+
+def made_together(nodes: Sequence[Node]) -> None:
+    """Note the results of a loop, so that asking for one does not cost another run for the next."""
+    for node in nodes:
+        if isinstance(node.operation, Result):
+            _results.setdefault(node.inputs[0], weakref.WeakKeyDictionary())[node] = None
+
+
+def siblings(order: list[Node]) -> list[Node]:
+    """The other results of the loops in `order` that someone still holds."""
+    if not _results:
+        return []
+    inside = set(order)
+    found = [x for node in order if type(node.operation) is Loop for x in _results.get(node, ())]
+    return [x for x in found if x not in inside and x.buffer is None]
 
 
 def shared_nodes(order: list[Node]) -> set[Node]:
@@ -49,7 +69,7 @@ def worth_keeping(
         if node.written and node in shared and node.nbytes < LARGE and read[node] >= node.size:
             kept.append(node)  # or `p -= step` would pile up, and no two iterations would have one graph
             cost[node], earned[node] = 0, 0
-        if cost[node] < KEEP_COST or node not in shared:
+        if cost[node] < KEEP_COST or node not in shared or isinstance(operation, Loop):
             continue
         whole = whole or _needed_whole(order, roots)
         if earned[node] >= node.size:

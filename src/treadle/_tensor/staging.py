@@ -25,7 +25,7 @@ from treadle._recent import Recent
 from treadle._storage import Array, Buffer
 from treadle._tensor import trees
 from treadle._tensor.devices import ANY
-from treadle._tensor.keeping import shared_nodes, worth_keeping
+from treadle._tensor.keeping import shared_nodes, siblings, worth_keeping
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.program import Program
 from treadle._tensor.state import NO_STATE, State, append_in_place, folded_whole, relaid
@@ -307,12 +307,12 @@ class _SegmentingTrace(Trace):
 
     def _read(self, node: Node, measures: bool) -> Buffer:
         node.shape = tuple(map(int, node.shape))
-        writes = self._append([node])  # any of them may turn out to be a present
-        order = topological([node], self._slots)
+        roots = [node, *[x for x in siblings(topological([node], self._slots)) if x not in self._slots]]
+        writes = self._append(roots)  # any of them may turn out to be a present
+        order = topological(roots, self._slots)
         with unguarded():
-            known = {*self._slots, *writes}
-            kept = [x for x in worth_keeping(order, shared_nodes(order), [node], known) if x.fed]
-        segment, outputs = self._cut([node, *kept], writes, measures)
+            kept = roots[1:] + worth_keeping(order, shared_nodes(order), roots, {*self._slots, *writes})
+        segment, outputs = self._cut([node, *[x for x in kept if x.fed]], writes, measures)
         self._fork, self._key = segment.branches, segment.branch(outputs[0])[0]
         return outputs[0]
 

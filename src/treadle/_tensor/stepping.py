@@ -13,6 +13,7 @@ from treadle._backends.reference import QUIET, rule_for
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.graph import Graph
 from treadle._graph.host import HostCall
+from treadle._graph.loops import Loop
 from treadle._graph.node import SMALL, Node, placeholder
 from treadle._recent import Recent
 from treadle._storage import Array, Buffer
@@ -21,7 +22,7 @@ SIGHTINGS = 3
 GAP = 64
 """A form is worth a plan once it has come SIGHTINGS times, with at most so many other graphs between."""
 
-_PLANNED = Conv, ConvTranspose, ConvWeightGradient, HostCall
+_PLANNED = Conv, ConvTranspose, ConvWeightGradient, HostCall, Loop
 
 
 class Stepper:

@@ -47,6 +47,14 @@ class Trace:
         graph = Graph([*inputs, *[node for _, node, _ in feeds]], outputs, overwrites, symbols)
         return Program(graph.at_rest(), guards, [(feed, value) for feed, _, value in feeds])
 
+    def take_feed(self, feed: Feed, value: Buffer) -> Node:
+        self.feeds.append((feed, node := placeholder(*value.signature), value))
+        return node
+
+    def turn(self) -> tuple[Node, int] | None:
+        """In the body of a loop: which turn this is, as uint64, and of how many at most."""
+        return None
+
     def capture(self, tensor: Tensor) -> Tensor:
         if tensor not in self.stand_ins:
             self.stand_ins[tensor] = self.stand_in(tensor)
@@ -117,11 +125,8 @@ def feed(produce: Callable[..., Any], dtype: DType, *sizes: int) -> Tensor:
 
     with changed(CURRENT, None):  # so that any other size which it uses is pinned
         buffer = Buffer(np.array(produce(*map(example, sizes)), dtype))
-    node = stored(buffer)
-    if trace := TRACE.get():
-        node = placeholder(node.shape, dtype)
-        trace.feeds.append((fetch, node, buffer))
-    return Tensor(node, default_device())
+    trace = TRACE.get()
+    return Tensor(trace.take_feed(fetch, buffer) if trace else stored(buffer), default_device())
 
 
 def feed_number(produce: Callable[[], float]) -> Tensor:

@@ -93,6 +93,10 @@ class _Closure:
     weights: Weights
 
     @property
+    def inputs(self) -> Sequence[Declaration]:
+        return self.program.graph.inputs
+
+    @property
     def outputs(self) -> Sequence[Declaration]:
         return self.program.graph.outputs
 

@@ -17,8 +17,10 @@ from treadle._graph.node import Shape
 from treadle._system import after_fork, hold_across_fork
 from treadle._tensor import tracing
 from treadle._tensor.conversion import cast
+from treadle._tensor.devices import ANY
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import iota, reshaped
+from treadle._tensor.modes import TRACE
 from treadle._tensor.tensor import Tensor
 
 PERIOD = 1 << 64
@@ -96,8 +98,10 @@ class Stream:
                 start, self._counter = self._counter, (self._counter + count) % PERIOD
                 return self._key, start
 
-        state = tracing.feed(advance, uint64, count)
-        return Reservation(state[0], state[1])
+        trace = TRACE.get()
+        turn = trace.turn() if trace else None
+        state = tracing.feed(advance, uint64, count * turn[1] if turn else count)
+        return Reservation(state[0], state[1] + Tensor(turn[0] * count, ANY) if turn else state[1])
 
     def _words(self, shape: Shape) -> Tensor:
         return self._reserve(math.prod(shape)).at(positions(shape))

@@ -12,6 +12,7 @@ from treadle._backends.cpu.executable import Binding, NativePlan
 from treadle._backends.cpu.kernels import prepare
 from treadle._backends.cpu.launch import Launch, Table
 from treadle._backends.cpu.teamwork import ARGUMENTS, GRAIN, KERNEL, LAST, STEP_WORDS
+from treadle._compiler.loops import Repeat
 from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import int64
@@ -31,9 +32,11 @@ class CompiledPlan:
     def __init__(self, plan: Plan, target: Target) -> None:
         self._plan, steps = plan, plan.placement.steps
         self._locate = locator(plan, lambda constant: constant.address)
+        self._bodies = {
+            x: CompiledPlan(x.operation.body, target) for x in steps if isinstance(x.operation, Repeat)
+        }
         launches = [
-            Launch(0, (), 0, 0) if step.kind == "host" else prepare(step, self._locate, target)
-            for step in steps
+            Launch(0, (), 0, 0) if step.in_python else prepare(step, self._locate, target) for step in steps
         ]
         words: list[Any] = [0] * (STEP_WORDS * len(steps))
         paces = [_pace(*_costs(*pair)) for pair in zip(steps, launches, strict=True)]
@@ -52,7 +55,7 @@ class CompiledPlan:
         self._holes = np.array(list(holes), int64)
         self._fillings = np.array([order[x] for x in holes.values()], int64)
         self._makers = [table.make for table in tables]
-        self._on_host = any(step.kind == "host" for step in steps)
+        self._on_host = any(step.in_python for step in steps)
         wanted = (
             tuple(numbers),
             tuple(table.recipe for table in tables),
@@ -83,7 +86,9 @@ class CompiledPlan:
         cycles = words[records.size : records.size + count].astype(float)
         tables += self._fixed_tables.values()
         binding = Binding(records, tables, cycles, round_up(max(scratch), 128), arena_bytes, signatures)
-        return NativePlan(self._plan, sizes, self._locate, binding, self._on_host)
+        # A body's guards are among this plan's.
+        bodies: Any = {step: body.bind(sizes) for step, body in self._bodies.items()}
+        return NativePlan(self._plan, sizes, self._locate, binding, self._on_host, bodies)
 
 
 def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int, int, bool]:

@@ -3,7 +3,7 @@
 import array
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -22,21 +22,30 @@ from treadle._backends.codegen.frame import (
     Locate,
 )
 from treadle._backends.cpu import host, pool
+from treadle._backends.cpu.repeating import repeater
 from treadle._backends.cpu.teamwork import FIRST, LAST, STEP_WORDS
+from treadle._backends.turns import turns
+from treadle._compiler.loops import Repeat
 from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
-from treadle._graph.dtypes import uint8
+from treadle._graph.dtypes import int64, uint8
+from treadle._graph.loops import Loop
 from treadle._graph.node import Signature
 from treadle._interrupts import admitting_forks
 from treadle._progress import Progress
+from treadle._settings import Settings
 from treadle._storage import Array, Buffer, address_of, release_pages
 from treadle._system import after_fork
 
 LONGEST_CALL = 5e8
 """In cycles. After this, Python gets a turn, for Ctrl-C and a progress bar."""
 SLICE_SECONDS = 0.1
+TURN_CYCLES = 100
+"""What starting a step costs, in a loop."""
+
+Report = Callable[[float], None]
 
 _arenas: list[Buffer] = []  # idle, and shared by all plans
 after_fork(_arenas.clear)  # one that was spilled would be shared with the parent
@@ -67,18 +76,25 @@ class Binding(NamedTuple):
 
 class NativePlan(BoundPlan):
     def __init__(
-        self, plan: Plan, sizes: Sequence[int], locate: Locate, binding: Binding, on_host: bool
+        self,
+        plan: Plan,
+        sizes: Sequence[int],
+        locate: Locate,
+        binding: Binding,
+        on_host: bool,
+        bodies: Mapping[Step, "NativePlan"],
     ) -> None:
         super().__init__(plan, sizes)
         self._native, self._locate, self._binding = pool.runner(), locate, binding
         self._records, self._address = binding.records, address_of(binding.records)
+        self._bodies = bodies
         self._paced = on_host or float(binding.cycles.sum()) > LONGEST_CALL
 
     def _single_calls(self) -> Iterator[Call]:
         live, safe = {*self._plan.inputs, *self._plan.placement.homes}, True
         for number, (step, cycles) in enumerate(zip(self._steps, self._binding.cycles.tolist(), strict=True)):
             safe = safe and live.isdisjoint(step.writes)
-            yield Call(number, 1, cycles, step if step.kind == "host" else None, safe)
+            yield Call(number, 1, cycles, step if step.in_python else None, safe)
 
     @functools.cached_property
     def _calls(self) -> list[Call]:
@@ -94,38 +110,71 @@ class NativePlan(BoundPlan):
     def run(
         self, inputs: Sequence[Buffer], targets: Sequence[Buffer] = (), clock: list[float] | None = None
     ) -> list[Buffer]:
-        settings, (_, _, _, stride, arena_bytes, signatures) = _settings.current(), self._binding
-        threads, outputs = settings.threads, list(targets)
-        for shape, dtype in signatures[len(targets) :]:
+        outputs = list(targets)
+        for shape, dtype in self._binding.fresh_signatures[len(targets) :]:
             outputs.append(Buffer.empty(shape, dtype))
+        settings = _settings.current()
+        bases, arena = self._begin([*inputs, *outputs], settings)
+        if self._paced or clock is not None:
+            self._run_paced(bases, [*inputs, *outputs], arena, clock)
+        else:
+            self._call(bases, self._address, len(self._steps))
+        if not self._paced or arena.reusable:  # a host function may have kept a view of it
+            _release(arena, settings)
+        if self._plan.overwrites:
+            return list(map([*inputs, *outputs].__getitem__, self._plan.sources))
+        return outputs
+
+    def _begin(self, buffers: Sequence[Buffer], settings: Settings) -> tuple["array.array[int]", Buffer]:
+        threads, stride, arena_bytes = (
+            settings.threads,
+            self._binding.scratch_stride,
+            self._binding.arena_bytes,
+        )
         arena = take_arena(_arenas, Buffer, arena_bytes + threads * stride, settings.memory_limit)
         start = arena.address
         bases = array.array(
             "q", (0, start, 0, 0, 0, pool.pool_of(threads), start + arena_bytes, stride, 0, 0)
         )
-        for buffer in (*inputs, *outputs):
+        for buffer in buffers:
             bases.append(buffer.address)
-        if self._paced or clock is not None:
-            self._run_paced(bases, [*inputs, *outputs], arena, clock)
-        else:
-            self._call(bases, self._address, len(self._steps))
-        # A host function may have kept a view of the arena.
-        size = arena.array.size
-        if (
-            (not self._paced or arena.reusable)
-            and size <= LARGEST_IDLE_ARENA
-            and 4 * size <= settings.memory_limit
-        ):
-            _arenas.append(arena)
-        if self._plan.overwrites:
-            return list(map([*inputs, *outputs].__getitem__, self._plan.sources))
-        return outputs
+        return bases, arena
+
+    def repeat(
+        self, loop: Loop, count: int, inputs: list[Buffer], made: list[Buffer], report: Report
+    ) -> None:
+        """Run as the body of a loop, and come up for Ctrl-C now and then."""
+        each = turns(loop, count, inputs, made)
+        if self._paced:
+            for turn, (given, rows) in enumerate(each):
+                self.run(given, rows)
+                report(turn / count)
+        elif first := next(each, None):
+            settings, buffers = _settings.current(), [*first[0], *first[1]]
+            bases, arena = self._begin(buffers, settings)
+            bases[CALL + 3], bases[CALL + 4] = self._address, len(self._steps)
+            moving = [x is not y for x, y in zip(buffers, [*inputs, *made], strict=True)]
+            step = -1 if loop.reverse else 1
+            strides = np.array(
+                [step * x.nbytes * moves for x, moves in zip(buffers, moving, strict=True)], int64
+            )
+            going = inputs[0].array if loop.conditional else np.ones((), bool)
+            stretch = (
+                int(LONGEST_CALL / (self._binding.cycles.sum() + TURN_CYCLES * (1 + len(self._steps)))) + 1
+            )
+            for done in range(0, count, stretch):
+                addresses = address_of(going), bases.buffer_info()[0], address_of(strides)
+                repeater()(*addresses, len(buffers), min(stretch, count - done))
+                _check(bases)
+                if not going:
+                    break
+                report(done / count)
+            _release(arena, settings)
 
     def _call(self, bases: "array.array[int]", address: int, count: int) -> None:
         bases[CALL + 3], bases[CALL + 4] = address, count
         self._native(bases.buffer_info()[0])
-        if bases[FAILED]:
-            raise out_of_bounds(bases[BAD_INDEX], bases[BAD_EXTENT])
+        _check(bases)
 
     def _run_paced(
         self, bases: "array.array[int]", buffers: list[Buffer], arena: Buffer, clock: list[float] | None
@@ -150,7 +199,15 @@ class NativePlan(BoundPlan):
                 report(0)
                 if clock is not None:
                     clock.append(time.perf_counter())
-                if step := call.host:
+                if (step := call.host) and isinstance(step.operation, Repeat):
+                    loop, targets = step.operation.loop, [store.view for store in step.stores]
+                    given, made = (
+                        [Buffer(as_array(x), False) for x in views] for views in (step.operands, targets)
+                    )
+                    self._bodies[step].repeat(
+                        loop, self._concrete(loop.turns), given, made[loop.carried :], report
+                    )
+                elif step:
                     assert step.operation is not None
                     operands, result = list(map(as_array, step.operands)), as_array(step.stores[0].view)
                     # A user's function may take for ever, or wait for a pool of processes.
@@ -164,7 +221,7 @@ class NativePlan(BoundPlan):
         if clock is not None:
             clock.append(time.perf_counter())
 
-    def _run_in_slices(self, call: Call, bases: "array.array[int]", report: Callable[[float], None]) -> None:
+    def _run_in_slices(self, call: Call, bases: "array.array[int]", report: Report) -> None:
         """One long step, a moment at a time, letting go of the pages of files behind it."""
         record = self._records[call.first].copy()
         items, least = int(record[LAST]), 2 * _settings.current().threads
@@ -177,3 +234,14 @@ class NativePlan(BoundPlan):
             release_pages()
             report(first / items)
             count = int(count * min(SLICE_SECONDS / (time.perf_counter() - start), 2))
+
+
+def _check(bases: "array.array[int]") -> None:
+    if bases[FAILED]:
+        raise out_of_bounds(bases[BAD_INDEX], bases[BAD_EXTENT])
+
+
+def _release(arena: Buffer, settings: Settings) -> None:
+    size = arena.array.size
+    if size <= LARGEST_IDLE_ARENA and 4 * size <= settings.memory_limit:
+        _arenas.append(arena)

@@ -19,7 +19,9 @@ from treadle._backends.codegen.frame import ARENA, BAD_EXTENT, FIRST_BUFFER, loc
 from treadle._backends.cuda.buffer import DeviceBuffer, fill, origin
 from treadle._backends.cuda.driver import Matrices, connected
 from treadle._backends.cuda.kernels import TEMPLATES
+from treadle._backends.turns import turns
 from treadle._compiler.layouts import as_matrices
+from treadle._compiler.loops import Repeat
 from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View
@@ -79,6 +81,7 @@ class DeviceTemplate:
     def __init__(self, plan: Plan) -> None:
         self.plan, steps = plan, plan.placement.steps
         self.locate = locator(plan, lambda constant: _resident(constant).pointer)
+        self.bodies = {x: DeviceTemplate(x.operation.body) for x in steps if isinstance(x.operation, Repeat)}
         with unguarded():
             self.launches = {x: TEMPLATES[x.kind](x, self.locate) for x in steps if x.kind in TEMPLATES}
         self.guards = list(plan.symbols.guards) if plan.symbols else []
@@ -92,6 +95,7 @@ class DevicePlan(BoundPlan):
     def __init__(self, template: DeviceTemplate, sizes: Sequence[int]) -> None:
         super().__init__(plan := template.plan, sizes)
         self._template = template
+        self._bodies = {step: DevicePlan(body, sizes) for step, body in template.bodies.items()}
         self._fresh_signatures = [self._concrete(plan.signatures[number]) for number in plan.fresh]
         self._table_start = round_up(self._concrete(plan.placement.arena_bytes), ALIGNMENT)
         self._stretches = list(self._cut(alone=False))
@@ -109,7 +113,7 @@ class DevicePlan(BoundPlan):
             if stretch.checks and not live.isdisjoint(step.writes):
                 yield stretch
                 stretch = Stretch()
-            if step.kind == "host":
+            if step.in_python:
                 stretch.host = step
             elif step.kind == "blas":
                 stretch.commands.append(self._product(step))
@@ -159,7 +163,9 @@ class DevicePlan(BoundPlan):
                 *_, failed, index, extent = driver.read(table, np.empty(BAD_EXTENT + 1, int64)).tolist()
                 if failed:
                     raise out_of_bounds(index, extent)
-            if stretch.host:
+            if stretch.host in self._bodies:
+                self._repeat(stretch.host, bases)
+            elif stretch.host:
                 self._on_host(stretch.host, bases)
         if clock is not None:
             driver.synchronize()
@@ -209,6 +215,17 @@ class DevicePlan(BoundPlan):
         parcel[: 8 * len(bases)] = bases.tobytes()
         driver.copy(table, np.frombuffer(parcel, uint8).ctypes.data, len(parcel))
         return arena, bases, table
+
+    def _repeat(self, step: Any, bases: Bases) -> None:
+        def buffer(x: Any) -> Buffer:
+            slot, start = self._locate(x)
+            return DeviceBuffer(self._concrete(x.shape), x.storage.dtype, bases[slot] + start, None)
+
+        loop, inputs = step.operation.loop, list(map(buffer, step.operands))
+        made = [buffer(store.view) for store in step.stores[loop.carried :]]
+        for given, rows in turns(loop, self._concrete(loop.turns), inputs, made):
+            for row, value in zip(rows, self._bodies[step].run(given)[loop.carried :], strict=True):
+                fill(origin(row), value)
 
     def _on_host(self, step: Step, bases: Bases) -> None:
         """A Python function, on copies of its operands."""

@@ -1,11 +1,15 @@
 """The reference device: a few obvious lines of NumPy per operation. It is the oracle for every kernel."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from treadle._backends.reference.operations import QUIET, compute, rule_for
+from treadle._backends.turns import turns
 from treadle._compiler.report import StepReport
 from treadle._errors import OutOfMemoryError, UnsupportedError
 from treadle._graph.graph import Graph, resolved_nodes
+from treadle._graph.loops import Loop, Result
+from treadle._graph.node import Node
 from treadle._graph.walk import consumers, topological
 from treadle._storage import Buffer
 
@@ -30,7 +34,7 @@ class Interpreter:
                 try:
                     if node.nbytes >= 1 << 63:  # for which NumPy would raise a ValueError
                         raise MemoryError(f"{node} has more bytes than there are addresses")
-                    values[node] = compute(node.operation, [values[x] for x in node.inputs], node.dtype)
+                    values[node] = _compute(node, [values[x] for x in node.inputs])
                 except MemoryError as error:
                     raise OutOfMemoryError(f"the reference device does not spill: {error}") from None
                 for source in node.inputs:
@@ -45,6 +49,23 @@ class Interpreter:
 
     def report(self, inputs: Sequence[Buffer] | None = None) -> list[StepReport]:
         raise UnsupportedError("the reference device makes no plan to explain or profile; use device='cpu'")
+
+
+def _compute(node: Node, operands: list[Any]) -> Any:
+    """The value of a loop is the list of its results."""
+    loop = node.operation
+    if isinstance(loop, Result):
+        return operands[0][loop.number]
+    if not isinstance(loop, Loop):
+        return compute(node.operation, operands, node.dtype)
+    inputs = loop.stand_ins(node.inputs)
+    body = Interpreter(Graph(inputs, loop.body.replay(inputs), {n: n for n in range(loop.carried)}))
+    buffers = list(map(Buffer.copy_of, operands))
+    made = [Buffer.empty((loop.turns, *shape), dtype) for shape, dtype in loop.rows]
+    for given, rows in turns(loop, loop.turns, buffers, made):
+        for row, value in zip(rows, body.run(given)[loop.carried :], strict=True):
+            row.array[...] = value.array
+    return [x.array for x in buffers[: loop.carried] + made]
 
 
 class Unplanned:

@@ -11,7 +11,8 @@ from typing import Self
 
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
-from treadle._tensor.functions.primitives import filled, widened
+from treadle._tensor.functions.primitives import widened
+from treadle._tensor.loops import loop
 from treadle._tensor.neural import sequence
 from treadle._tensor.neural.activation import sigmoid
 from treadle._tensor.neural.linear import linear
@@ -122,21 +123,20 @@ def run(
     Past the length of a sequence its state stands still and its outputs are zero.
     """
     cell, x, state = cell.widened(), widened(x), tuple(map(widened, state))
-    if not x.shape[0]:
-        return filled((0, *state[0].shape), 0, state[0].dtype), state
     running = None
     if lengths is not None:
         running = sequence.running("recurrent layer", x, lengths)
         x = xp.where(running, x, 0)  # padding that holds NaN must not reach the weights' gradients
-    steps = list(enumerate(xp.unstack(cell.project(x))))
-    outputs = {}
-    for time, projected in reversed(steps) if backward else steps:
-        new = cell.step(projected, state)
+
+    def step(state: Sequence[Tensor], rows: Sequence[Tensor]) -> tuple[State, State]:
+        new = cell.step(rows[0], tuple(state))
         if running is not None:
-            new = tuple(xp.where(running[time], part, old) for part, old in zip(new, state, strict=True))
-        state, outputs[time] = new, new[0]
-    y = xp.stack([outputs[time] for time in range(len(steps))])
-    return y if running is None else xp.where(running, y, 0), state
+            new = tuple(xp.where(rows[1], part, old) for part, old in zip(new, state, strict=True))
+        return new, new[:1]
+
+    stacks = [cell.project(x)] if running is None else [cell.project(x), running]
+    last, (y,) = loop(step, state, stacks, x.shape[0], backward)
+    return y if running is None else xp.where(running, y, 0), tuple(last)
 
 
 def run_stack(

@@ -1,14 +1,22 @@
-"""Branches and loops. They run in Python while a model is traced, so a loop is unrolled into its plan."""
+"""Branches and loops.
+
+A branch is chosen while a model is traced. A loop is planned once, unless its turns differ in more than their
+values: one that carries a sequence or a changing shape, or that branches, is unrolled.
+"""
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 
 import treadle as tr
-from treadle._errors import FormatError, ShapeError
+from treadle._errors import FormatError, ShapeError, TreadleError
+from treadle._graph.sizes import least
 from treadle._limits import MOST_ITERATIONS, check_count
+from treadle._tensor import loops
+from treadle._tensor.loops import Tensors, UnsteadyError
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._model import Declaration, Value
-from treadle.onnx._operators.common import axis_of, check_rank, integer, integers, truth
+from treadle.onnx._operators.common import axis_of, check_rank, integer, integers, scalar, truth
 from treadle.onnx._operators.kinds import Subgraph
 from treadle.onnx._operators.registry import operator
 
@@ -23,33 +31,79 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> t
     return tuple(then_branch() if truth(condition, "cond") else else_branch())
 
 
-def _stack(items: Sequence[Tensor], declared: Declaration, axis: int = 0) -> Tensor:
+def _stack(items: Sequence[Tensor], declared: Declaration) -> Tensor:
     """One output of every iteration. If there was none, only the file can say what they would have been."""
     if items:
-        return tr.stack(items, axis=axis)
+        return tr.stack(items)
     shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
-    shape.insert(axis % (len(shape) + 1), 0)
-    return tr.zeros(tuple(shape), dtype=declared.dtype)
+    return tr.zeros((0, *shape), dtype=declared.dtype)
+
+
+def _tensors(values: Sequence[Value]) -> list[Tensor]:
+    if not all(isinstance(x, Tensor) for x in values):
+        raise UnsteadyError("a sequence may differ from turn to turn")
+    return list(values)  # type: ignore[arg-type]
+
+
+def _counter(turn: int, body: Subgraph) -> Tensor:
+    """It has the rank that the body declares."""
+    rank = len(body.inputs[0].shape or ()) if body.inputs else 0
+    return tr.full((1,) * rank, turn, dtype=tr.int64)
+
+
+def _endless() -> FormatError:
+    return FormatError(f"it does not end within {MOST_ITERATIONS:,} iterations, which is the limit")
 
 
 @operator("Loop")
 def loop(
     trips: Tensor | None = None, condition: Tensor | None = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:
-    carried, rows = list(initial), []
+    """The standard ignores the body's condition in a counted loop. Exporters rely on it all the same."""
     going = tr.asarray(True) if condition is None else condition
-    if len(body.outputs) <= len(carried):
-        raise FormatError(f"its body must give a condition and {len(carried)} carried values")
+    if len(body.outputs) <= len(initial):
+        raise FormatError(f"its body must give a condition and {len(initial)} carried values")
     count = MOST_ITERATIONS + 1 if trips is None else integer(trips, "M")
-    # A condition that the body cannot change is known for good after one iteration.
-    limit = 1 if count > MOST_ITERATIONS and body.is_fixed(0, carried_by=1) else MOST_ITERATIONS
-    for iteration in range(count):
-        # The standard ignores the body's condition in a counted loop. Exporters rely on it all the same.
+    fixed = body.is_fixed(0, carried_by=1)
+    if count < 0 or (fixed and not truth(going, "cond")):
+        count = 0
+    if not fixed or count <= MOST_ITERATIONS:
+        results = None
+        with suppress(TreadleError):  # if the fault is the model's, unrolling meets it again
+            results = _planned_once(body, least(count, MOST_ITERATIONS), going, _tensors(initial), fixed)
+        if results:
+            if count > MOST_ITERATIONS and results[0]:
+                raise _endless()
+            return tuple(results[2:])
+    return _unrolled(body, count, going, initial, 1 if fixed and count > MOST_ITERATIONS else MOST_ITERATIONS)
+
+
+def _planned_once(body: Subgraph, count: int, going: Tensor, initial: Tensors, fixed: bool) -> list[Tensor]:
+    """The last condition and counter, and then the outputs."""
+
+    def step(given: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
+        flag, counter, *carried = given
+        again, *results = _tensors(body(counter, going if fixed else flag.reshape(going.shape), *carried))
+        again = scalar(again, "cond")
+        if fixed and count and not again:
+            raise UnsteadyError("it stops after one turn")
+        return [flag if fixed else again, counter + 1, *results[: len(carried)]], results[len(carried) :]
+
+    first = [scalar(going, "cond").astype(tr.bool), _counter(0, body), *initial]
+    last, made = loops.loop(step, first, [], count, conditional=not fixed)
+    return last + made
+
+
+def _unrolled(
+    body: Subgraph, count: int, going: Tensor, initial: Sequence[Value], limit: int
+) -> tuple[Value, ...]:
+    carried, rows = list(initial), []
+    for turn in range(count):
         if not truth(going, "cond"):
             break
-        if iteration == limit:
-            raise FormatError(f"it does not end within {MOST_ITERATIONS:,} iterations, which is the limit")
-        going, *results = body(tr.asarray(iteration), going, *carried)
+        if turn == limit:
+            raise _endless()
+        going, *results = body(_counter(turn, body), going, *carried)
         carried = results[: len(carried)]
         rows.append(results[len(carried) :])
     declared = body.outputs[1 + len(carried) :]
@@ -62,9 +116,18 @@ def _count_states(inputs: Sequence[Tensor], scanned: int) -> int:
     return len(inputs) - scanned
 
 
-def _slices(x: Tensor, axis: int) -> Sequence[Tensor]:
-    check_count("it", x.shape[axis_of(axis, x.ndim)], "iterations", MOST_ITERATIONS)
-    return tr.unstack(x, axis=axis)
+def _scanned(body: Subgraph, state: Tensors, stacks: Tensors) -> tuple[Tensors, Tensors]:
+    def step(given: Tensors, rows: Tensors) -> tuple[Tensors, Tensors]:
+        results = _tensors(body(*given, *rows))
+        return results[: len(given)], results[len(given) :]
+
+    with suppress(TreadleError):  # if the fault is the model's, unrolling meets it again
+        return loops.loop(step, state, stacks, stacks[0].shape[0])
+    made = []
+    for rows in zip(*map(tr.unstack, stacks), strict=True):
+        state, results = step(state, rows)
+        made.append(results)
+    return state, [_stack([row[n] for row in made], x) for n, x in enumerate(body.outputs[len(state) :])]
 
 
 @operator("Scan", since=9)
@@ -78,27 +141,25 @@ def scan(
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
     count = _count_states(inputs, num_scan_inputs)
-    state, rows = inputs[:count], []
-    sequences = [
-        _slices(x, axis)[:: -1 if backward else 1]
-        for x, axis, backward in itertools.zip_longest(
-            inputs[count:], scan_input_axes, scan_input_directions, fillvalue=0
-        )
+    ways = itertools.zip_longest(inputs[count:], scan_input_axes, scan_input_directions, fillvalue=0)
+    stacks = [
+        tr.moveaxis(x, axis_of(axis, x.ndim), 0)[:: -1 if backward else 1]
+        for x, axis, backward in ways
         if isinstance(x, Tensor)
     ]
-    if len(lengths := {len(sequence) for sequence in sequences}) != 1:
-        raise ShapeError(f"the scanned inputs must have one length, not {sorted(lengths)}")
-    for items in zip(*sequences, strict=True):
-        results = body(*state, *items)
-        state = tuple(results[:count])
-        rows.append(results[count:])
-    scanned = []
-    for n, declared in enumerate(body.outputs[count:]):
-        order = rows[::-1] if scan_output_directions and scan_output_directions[n] else rows
-        scanned.append(
-            _stack([row[n] for row in order], declared, scan_output_axes[n] if scan_output_axes else 0)
-        )
-    return (*state, *scanned)
+    if any(x.shape[0] != stacks[0].shape[0] for x in stacks):
+        raise ShapeError(f"the scanned inputs must have one length, not {sorted({len(x) for x in stacks})}")
+    check_count("it", stacks[0].shape[0], "iterations", MOST_ITERATIONS)
+    state, made = _scanned(body, inputs[:count], stacks)
+    ways = itertools.zip_longest(made, scan_output_axes, scan_output_directions, fillvalue=0)
+    return (
+        *state,
+        *[
+            tr.moveaxis(x[:: -1 if backward else 1], 0, axis)
+            for x, axis, backward in ways
+            if isinstance(x, Tensor)
+        ],
+    )
 
 
 @operator("Scan", since=8)

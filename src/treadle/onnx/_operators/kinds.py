@@ -13,6 +13,9 @@ class Subgraph(Protocol):
     """A graph attribute, which has already captured the outer values that it reads."""
 
     @property
+    def inputs(self) -> Sequence[Declaration]: ...
+
+    @property
     def outputs(self) -> Sequence[Declaration]: ...
 
     def is_fixed(self, output: int, carried_by: int) -> bool:

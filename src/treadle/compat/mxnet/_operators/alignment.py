@@ -3,6 +3,7 @@
 from typing import Literal
 
 from treadle._tensor import functions as xp
+from treadle._tensor.control import scan
 from treadle._tensor.conversion import cast
 from treadle._tensor.neural import activation
 from treadle._tensor.neural.common import widen
@@ -52,14 +53,18 @@ def ctc_loss(
     may_skip = states != xp.roll(states, 2, 1)
     scores = widen(data)
     if data_lengths is not None:  # whatever the padding holds, it gets no gradient
-        scores = xp.where(xp.arange(len(data))[:, None, None] < data_lengths[:, None], scores, 0)
+        scores = xp.where(xp.arange(data.shape[0])[:, None, None] < data_lengths[:, None], scores, 0)
     emissions = xp.take_along_axis(activation.log_softmax(scores, 2), states[None], 2)
     places = xp.arange(2 * most + 1)
     paths = xp.where(places < 2, emissions[0], _IMPOSSIBLE)
-    for time in range(1, len(data)):
+
+    def step(paths: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, None]:
+        time, emitted = row
         skipping = xp.where(may_skip, _shifted(paths, 2), _IMPOSSIBLE)
-        longer = xp.logaddexp(xp.logaddexp(paths, _shifted(paths, 1)), skipping) + emissions[time]
-        paths = longer if data_lengths is None else xp.where(time < data_lengths[:, None], longer, paths)
+        longer = xp.logaddexp(xp.logaddexp(paths, _shifted(paths, 1)), skipping) + emitted
+        return longer if data_lengths is None else xp.where(time < data_lengths[:, None], longer, paths), None
+
+    paths, _ = scan(step, paths, (xp.arange(1, data.shape[0]), emissions[1:]))
     finished = (places + 1) // 2 == lengths[:, None]
     likelihood = xp.logsumexp(xp.where(finished, paths, _IMPOSSIBLE), 1)
     return cast(xp.where(likelihood > _IMPOSSIBLE / 2, -likelihood, 0), data.dtype)
