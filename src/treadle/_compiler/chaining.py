@@ -8,11 +8,12 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import Term
-from treadle._compiler.views import Storage, View, dense, view
+from treadle._compiler.views import NeedsCopy, Storage, View, dense, view
 from treadle._graph.movement import whole
 from treadle._graph.node import Operation, Shape
 from treadle._graph.sizes import ceiling, counted, late, unguarded
@@ -49,7 +50,9 @@ def chain(steps: Sequence[Step], outputs: Collection[Storage], threads: int) -> 
         if middle is None or middle.kind != "row":
             continue
         found = [feeders[x] for x in middle.reads if x in feeders and feeders[x].kind == "gemm"]
-        if len(found) == 1 and found[0] not in replaced and _can_chain(run := (found[0], middle, last)):
+        if len(found) != 1 or found[0] in replaced:
+            continue
+        if _can_chain(run := (found[0], _over_rows(middle, last.shape[:-1]), last)):
             total, columns = run[0].shape[-2:]
             block = _block_rows(total, columns, run[0].writes[0].dtype.itemsize)
             if _pays(run, block, threads):
@@ -58,6 +61,15 @@ def chain(steps: Sequence[Step], outputs: Collection[Storage], threads: int) -> 
                     chained = [_chained(run, *part) for part in parts if part[2]]
                 replaced |= {run[0]: [], middle: [], last: chained}
     return [part for step in steps for part in replaced.get(step, [step])]
+
+
+@unguarded()
+def _over_rows(step: Step, rows: Shape) -> Step:
+    """A row step over the same rows in another shape, if it can be: products split grouped heads."""
+    if step.shape[: len(rows)] != rows and math.prod(step.shape[:-1]) == math.prod(rows):
+        with suppress(NeedsCopy):
+            return step.moved(lambda x: x.reshape((*rows, 1, step.shape[-1])))
+    return step
 
 
 @unguarded()

@@ -2,6 +2,7 @@
 
 import math
 
+from treadle._compiler.groups import FEW_ROWS
 from treadle._compiler.operations import Contiguous, Contract, Machine, Pack
 from treadle._graph.absorbing import Absorbing, AbsorbingMultiply
 from treadle._graph.dtypes import is_float
@@ -15,7 +16,6 @@ from treadle._graph.sizes import ceiling, counted, greatest, late, least
 
 SHORTEST_PART = 1024
 LONGEST_PART = 1 << 16
-FEW_ROWS = 2
 
 
 def matmul(a: Node, b: Node, machine: Machine, absorbing: Absorbing | None = None) -> Node:

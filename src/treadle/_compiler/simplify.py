@@ -1,7 +1,8 @@
-"""Rewrites that hold on every device and change no bit of a result."""
+"""Rewrites that hold on every device."""
 
 from collections.abc import Callable, Container, Hashable, Sequence
 
+from treadle._compiler.groups import read_groups_in_place
 from treadle._compiler.loops import refine
 from treadle._compiler.narrowing import narrow_to_use
 from treadle._compiler.seams import read_through_seams
@@ -40,7 +41,7 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
     outputs = share(rebuild(refine(outputs), _simplified))
     if (narrowed := narrow_to_use(outputs)) != outputs:
         outputs = share(rebuild(narrowed, _simplified))
-    return rebuild_alone(read_through_seams(outputs), _multiply_transposed)
+    return rebuild_alone(read_through_seams(outputs), _rewrite_product)
 
 
 def _simplified(node: Node) -> Node:
@@ -84,6 +85,10 @@ def share(outputs: Sequence[Node]) -> list[Node]:
         return seen.setdefault(constant_key(node) if node.buffer else (node.operation, node.inputs), node)
 
     return rebuild(outputs, first)
+
+
+def _rewrite_product(node: Node, alone: Container[Node]) -> Node:
+    return read_groups_in_place(_multiply_transposed(node, alone))
 
 
 def _multiply_transposed(node: Node, alone: Container[Node]) -> Node:
