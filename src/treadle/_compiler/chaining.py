@@ -7,10 +7,11 @@ The kernels are the usual ones, so no bit changes.
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from treadle._compiler.operations import Limited
 from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import Term
 from treadle._compiler.views import NeedsCopy, Storage, View, dense, view
@@ -32,8 +33,15 @@ class Chain(Operation):
     steps: tuple[Step, ...]
     link: Storage
     blocks: Shape
-    origins: dict[Storage, View]
-    """Where each stand-in begins, for each block."""
+    origins: dict[Hashable, View]
+    """By `origin_key`: where each stand-in, and each view of positions, begins for each block."""
+    limits: View | None
+    """For each row of a block, the column from which on it may be left out."""
+
+
+def origin_key(x: View) -> Hashable:
+    """A stand-in for positions has its number for an offset."""
+    return x.storage or x.offset
 
 
 def chain(steps: Sequence[Step], outputs: Collection[Storage], threads: int) -> list[Step]:
@@ -80,12 +88,6 @@ def _can_chain(run: Sequence[Step]) -> bool:
         return False
     if run[1].shape[-1] != first.shape[-1] or any(step.can_fail for step in run):
         return False
-    if any(
-        term.kind == "position" and term.view and any(term.view.strides)
-        for step in run
-        for term in step.terms
-    ):
-        return False
     # Each row of a link must be the same stretch of memory to its writer and its reader.
     for writer, reader in itertools.pairwise(run):
         link = writer.writes[0]
@@ -118,29 +120,35 @@ def _chained(run: Sequence[Step], start: int, count: int, rows: int) -> Step:
     links = [step.writes[0] for step in run[:-1]]
     # The row step has one store, which follows every load of that element: so one block serves both links.
     link = Storage(links[0].dtype, rows * columns)
-    origins: dict[Storage, View] = {}
-    stand_ins: dict[View, Storage] = {}
+    origins: dict[Hashable, View] = {}
+    stand_ins: dict[View, View] = {}
 
     def covered(x: View) -> View:
         return x.crop((*whole(x.shape[:axis]), counted(start, count * rows), *whole(x.shape[axis + 1 :])))
 
     def in_block(x: View) -> View:
         shape = (*(1 for _ in batch), rows, *x.shape[axis + 1 :])
-        if x.storage is None:
-            return view(None, x.offset, shape, x.strides)
         if x.storage in links:
             return view(link, 0, shape, x.strides)
-        stand_in = stand_ins.setdefault(x, Storage(x.storage.dtype, x.storage.size))
-        origins[stand_in] = view(
-            x.storage, covered(x).offset, blocks, (*x.strides[:axis], x.strides[axis] * rows)
-        )
-        return view(stand_in, 0, shape, x.strides)
+        if x not in stand_ins:
+            storage = x.storage and Storage(x.storage.dtype, x.storage.size)
+            stand_ins[x] = view(storage, 0 if storage else len(stand_ins), shape, x.strides)
+            strides = (*x.strides[:axis], x.strides[axis] * rows)
+            origins[origin_key(stand_ins[x])] = view(x.storage, covered(x).offset, blocks, strides)
+        return stand_ins[x]
 
     steps = tuple(replace(step.moved(in_block), operands=tuple(map(in_block, step.operands))) for step in run)
-    operation = Chain(steps, link, blocks, origins)
+    operation = Chain(steps, link, blocks, origins, _limits(steps[1]))
     operands = tuple(covered(x) for step in run for x in step.loads if x.storage not in links)
     stores = tuple(
         Store(covered(x), Term("core", term.dtype, operation=operation)) for x, term in run[-1].stores
     )
     flops = sum(step.flops for step in run) * count * rows // total
     return Step("chain", stores[0].view.shape, stores, operation, operands, flops=flops)
+
+
+def _limits(step: Step) -> View | None:
+    """They hold for a step whose only folds are the softmax's two."""
+    term = step.stores[0].term
+    limited = isinstance(term.operation, Limited) and sum(x.kind == "fold" for x in step.terms) == 2
+    return term.inputs[1].view if limited and term.inputs[1].kind == "load" else None

@@ -6,6 +6,7 @@ from typing import Literal
 
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import int32
+from treadle._graph.elementwise import Pointwise
 from treadle._graph.node import Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes
 from treadle._graph.sizes import ceiling
@@ -32,6 +33,16 @@ class Contiguous(Operation):
 
     def infer(self, x: Node) -> Signature:
         return x.shape, x.dtype
+
+
+@dataclass(frozen=True, slots=True)
+class Limited(Pointwise):
+    """`weights` themselves, of which each row is zero from its column in `limits` on."""
+
+    exact = True
+
+    def infer(self, weights: Node, limits: Node) -> Signature:
+        return weights.shape, weights.dtype
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Container, Hashable, Sequence
 
 from treadle._compiler.groups import read_groups_in_place
 from treadle._compiler.loops import refine
+from treadle._compiler.masks import limit_attention
 from treadle._compiler.narrowing import narrow_to_use
+from treadle._compiler.operations import Limited
 from treadle._compiler.seams import read_through_seams
 from treadle._graph.composite import Composite
 from treadle._graph.graph import constant_key
@@ -38,7 +40,7 @@ def expand(node: Node) -> Node:
 
 
 def simplify(outputs: Sequence[Node]) -> list[Node]:
-    outputs = share(rebuild(refine(outputs), _simplified))
+    outputs = share(rebuild(limit_attention(refine(outputs)), _simplified))
     if (narrowed := narrow_to_use(outputs)) != outputs:
         outputs = share(rebuild(narrowed, _simplified))
     return rebuild_alone(read_through_seams(outputs), _rewrite_product)
@@ -88,6 +90,8 @@ def share(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _rewrite_product(node: Node, alone: Container[Node]) -> Node:
+    if isinstance(node.operation, Limited) and node.inputs[0] not in alone:
+        return node.inputs[0]  # others read these weights too, so no chain can skip any
     return read_groups_in_place(_multiply_transposed(node, alone))
 
 

@@ -10,6 +10,7 @@ from treadle._backends.codegen.conversions import convert, decode, encode, in_me
 from treadle._backends.codegen.maths.remainder import fmod
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.values import Value, intrinsic, maximum, minimum, select
+from treadle._compiler.operations import Limited
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, bool_, uint32, uint64, unsigned
 from treadle._graph.elementwise import (
@@ -28,6 +29,8 @@ def apply(operation: Operation, operands: list[Value], source: DType, result: DT
     """`source` is the first operand's dtype in the graph, which for a half is not that of its register."""
     if isinstance(operation, Where):
         return select(*operands)
+    if isinstance(operation, Limited):
+        return operands[0]
     if isinstance(operation, Cast):
         return convert(operands[0], result)
     if isinstance(operation, Bitcast):

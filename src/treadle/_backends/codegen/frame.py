@@ -31,7 +31,8 @@ def locator(plan: Plan, address_of: Callable[[Buffer], int]) -> Locate:
     slots, placement = {storage: FIRST_BUFFER + n for n, storage in enumerate(buffers)}, plan.placement
 
     def locate(x: View) -> tuple[int, int]:
-        assert x.storage is not None
+        if x.storage is None:  # positions, which count from the address 0
+            return ABSOLUTE, x.offset
         start = x.offset * x.storage.dtype.itemsize
         if x.storage.constant:
             return ABSOLUTE, address_of(x.storage.constant) + start
@@ -62,6 +63,10 @@ class Frame:
         """A word that is an address as it stands."""
         self.cursor += 1
         return self.cursor.pointer_at(-1, dtype)
+
+    def position(self) -> Value:
+        """The two words of a Locate, for a view of no storage."""
+        return self.bases[self.word()] + self.word()
 
     def address(self, dtype: DType) -> Pointer:
         """The two words of a Locate."""

@@ -57,7 +57,7 @@ def arrange(
         last = column_axes[-1] if column_axes else None
         row, column, depth = (0 if axis is None else x.strides[axis] for axis in (inner[1], last, depth_axis))
         dtype = x.storage.dtype if x.storage else None
-        arguments += locate(x) if x.storage else [x.offset]
+        arguments += locate(x)
         if x.storage.size == 1 if x.storage else not any(x.strides):
             operands.append(Operand(dtype, "constant", False))
             continue
@@ -93,7 +93,7 @@ class Space:
         strides = []
         zero = self.builder.constant(0)
         for operand in operands:
-            self._origins.append(frame.word() if operand.dtype is None else frame.address(operand.dtype))
+            self._origins.append(frame.position() if operand.dtype is None else frame.address(operand.dtype))
             strides.append([zero if operand.lanes == "constant" else frame.word() for _ in range(3)])
         self.row_strides, self.column_strides, self.depth_strides = (
             [x[n] for x in strides] for n in range(3)
