@@ -29,6 +29,9 @@ class Trace:
     Its `symbols` must be in use while the function runs.
     """
 
+    exporting = False
+    """Whether its graph is to be written down, so that it is worth saying what a loop stands for."""
+
     def __init__(self, symbols: Symbols | None = None) -> None:
         self.symbols, self._guards_before = symbols or Symbols(), 0
         self.stand_ins: dict[Tensor, Tensor] = {}
@@ -87,6 +90,10 @@ class Trace:
 
 def is_tracing() -> bool:
     return TRACE.get() is not None
+
+
+def is_exporting() -> bool:
+    return (trace := TRACE.get()) is not None and trace.exporting
 
 
 def read_sizes(x: Tensor) -> Sequence[int]:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import treadle as tr
-from treadle import nn
 from treadle.nn import functional as F
 
 BOTH = {"x": {0: "rows", 1: "columns"}}
@@ -144,11 +143,6 @@ def test_many_unrelated_axes_do_not_multiply_the_traces(export, noise):
     model = export(step, *[noise(2)] * 9, input_names=names, axes={name: [0] for name in names})
     assert len(calls) < 20
     model.check(*map(noise, (3, 0, 1, 2, 3, 4, 5, 6, 7)))
-
-
-def test_a_recurrence_over_a_dynamic_axis_is_refused(export, noise):
-    with pytest.raises(NotImplementedError, match="loops"):
-        export(nn.LSTM(3, 4), noise(5, 2, 3), axes={"x": {0: "time"}})
 
 
 def test_sizes_may_have_to_be_multiples(export, noise):

@@ -5,16 +5,19 @@ A cell's weights stack one block of rows for each gate; `order` names the blocks
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from treadle._graph.dtypes import float32
+from treadle._graph.loops import Recurrent
+from treadle._tensor import dispatch, tracing
 from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
+from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.loops import loop
 from treadle._tensor.neural import sequence
-from treadle._tensor.neural.activation import sigmoid
+from treadle._tensor.neural.activation import relu, sigmoid
 from treadle._tensor.neural.linear import linear
 from treadle._tensor.tensor import Tensor
 
@@ -22,6 +25,8 @@ Activation = Callable[[Tensor], Tensor]
 Weights = tuple[Tensor, Tensor, Tensor | None, Tensor | None]
 State = tuple[Tensor, ...]
 """Each part is `[batch, features]`. The first is also the cell's output."""
+Standard = tuple[str, Sequence[int], Mapping[str, Hashable]]
+"""An ONNX operator, the blocks in its order, and its attributes."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class Cell:
     def step(self, projected: Tensor, state: State) -> State:
         raise NotImplementedError
 
+    def standard(self) -> Standard | None:
+        """How ONNX spells a cell as the layers make it, if it can."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Elman(Cell):
@@ -50,6 +59,9 @@ class Elman(Cell):
 
     def step(self, projected: Tensor, state: State) -> State:
         return (self.activation(linear(state[0], self.hidden_weight) + projected),)
+
+    def standard(self) -> Standard:
+        return "RNN", [0], {"activations": ("Relu",)} if self.activation is relu else {}
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,9 @@ class GRU(Cell):
             memory = recalled["n"] * reset
         new = self.candidate(given["n"] + memory)
         return (new + update * (hidden - new),)
+
+    def standard(self) -> Standard:
+        return "GRU", [*map(self.order.index, "zrn")], {"linear_before_reset": int(not self.reset_first)}
 
 
 @dataclass(frozen=True)
@@ -102,6 +117,9 @@ class LSTM(Cell):
         memory = kept * memory + taken * self.candidate(sums["c"])
         hidden = opening("o", memory) * self.output(memory)
         return hidden if self.projection is None else linear(hidden, self.projection), memory
+
+    def standard(self) -> Standard | None:
+        return ("LSTM", [*map(self.order.index, "iofc")], {}) if self.projection is None else None
 
 
 def blocks(x: Tensor, order: str) -> dict[str, Tensor]:
@@ -153,11 +171,51 @@ def run_stack(
     """
     dtype, x, ends = x.dtype, widened(x), []
     for first in range(0, len(cells), directions):
-        source, outputs = between(x) if first else x, []
-        for number in range(first, first + directions):
-            start = tuple(part[number] for part in states)
-            y, end = run(cells[number], source, start, lengths, backward=number > first)
-            outputs.append(y)
-            ends.append(end)
-        x = xp.concat(outputs, axis=-1)
-    return cast(x, dtype), tuple(cast(xp.stack(parts), dtype) for parts in zip(*ends, strict=True))
+        layer = slice(first, first + directions)
+        x, end = _run_layer(
+            cells[layer], between(x) if first else x, [part[layer] for part in states], lengths
+        )
+        ends.append(end)
+    return cast(x, dtype), tuple(cast(xp.concat(parts), dtype) for parts in zip(*ends, strict=True))
+
+
+def _run_layer(
+    cells: Sequence[Cell], x: Tensor, states: Sequence[Tensor], lengths: Tensor | None
+) -> tuple[Tensor, Sequence[Tensor]]:
+    runs = [run(cell, x, tuple(part[n] for part in states), lengths, n > 0) for n, cell in enumerate(cells)]
+    outputs, ends = zip(*runs, strict=True)
+    last = [xp.stack(parts) for parts in zip(*ends, strict=True)]
+    if not tracing.is_exporting() or not (standard := cells[0].standard()):
+        return xp.concat(outputs, axis=-1), last
+    operator, order, attributes = standard
+
+    def stacked(*names: str) -> Tensor:
+        parts = xp.stack([widened(getattr(cell, name)) for cell in cells for name in names])
+        gates = parts.reshape(len(cells), len(names), len(order), -1)
+        return xp.take(gates, asarray(order), axis=2).reshape(len(cells), -1, *parts.shape[2:])
+
+    bias = None if cells[0].input_bias is None else stacked("input_bias", "hidden_bias")
+    operands = x, stacked("input_weight"), stacked("hidden_weight"), bias, lengths, *states
+    if len(cells) > 1:
+        both = {name: x * 2 if isinstance(x, tuple) else x for name, x in attributes.items()}
+        attributes = {**both, "direction": "bidirectional"}
+    y, *last = named(operator, attributes, operands, [xp.stack(outputs, axis=1), *last])
+    return xp.moveaxis(y, 1, 2).reshape(*x.shape[:2], y.shape[1] * y.shape[3]), last
+
+
+def named(
+    operator: str,
+    attributes: Mapping[str, Hashable],
+    operands: Sequence[Tensor | None],
+    results: Sequence[Tensor],
+) -> Sequence[Tensor]:
+    """The `results`, which an export writes as ONNX's own operator. Runtimes have that for float32 only."""
+    if not tracing.is_exporting() or results[0].dtype != float32:
+        return results
+    given = {name: widened(x) for name, x in zip(Recurrent.OPERANDS, operands, strict=False) if x is not None}
+    return [
+        dispatch.apply(
+            Recurrent(operator, (*attributes.items(),), (*given,), number), result, *given.values()
+        )
+        for number, result in enumerate(results)
+    ]

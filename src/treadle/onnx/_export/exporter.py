@@ -16,7 +16,7 @@ from treadle.onnx._export.paths import NotGeneralError
 from treadle.onnx._export.signature import DynamicAxes, choose_names, parse_axes
 from treadle.onnx._export.subject import Subject
 from treadle.onnx._export.values import values_of, varies
-from treadle.onnx._export.writer import Writer
+from treadle.onnx._export.writer import Writer, every_node
 
 OPSET = 20
 """The first with Gelu."""
@@ -99,7 +99,9 @@ class Exporter:
         graph = helper.make_graph(
             writer.nodes, "main", [*map(declare, self._inputs)], [*map(declare, self._outputs)]
         )
-        opset = max((LATER_OPSETS.get(node.op_type, OPSET) for node in writer.nodes), default=OPSET)
+        opset = max(
+            (LATER_OPSETS.get(node.op_type, OPSET) for node in every_node(writer.nodes)), default=OPSET
+        )
         model = helper.make_model_gen_version(
             graph,
             opset_imports=[helper.make_opsetid("", opset)],

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from treadle._graph import dtypes
@@ -13,11 +14,23 @@ from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.dtypes import bool_, is_float
 from treadle._graph.elementwise import ABS, EQUAL, EXP, FMOD, LOG, NOT_EQUAL, Elementwise, Where, cast, where
 from treadle._graph.indexing import Gather, Scatter
+from treadle._graph.loops import Recurrent
 from treadle._graph.matmul import Matmul, swap
-from treadle._graph.movement import Broadcast, Iota, Reshape, Update, move_axis, narrow, pad, reshape, whole
-from treadle._graph.node import Node, Operation, Signature, constant, placeholder
+from treadle._graph.movement import (
+    Broadcast,
+    Iota,
+    Movement,
+    Reshape,
+    Update,
+    move_axis,
+    narrow,
+    pad,
+    reshape,
+    whole,
+)
+from treadle._graph.node import Node, Operation, Shape, Signature, constant, placeholder
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
-from treadle._graph.sizes import between, length, same, sizes_in
+from treadle._graph.sizes import between, is_open, length, same, sizes_in
 from treadle._graph.walk import rebuild, substitute
 from treadle._graph.windows import Pool, Unfold, unfold
 from treadle.onnx._export.paths import NotGeneralError
@@ -75,6 +88,43 @@ def _composite(composite: Composite, x: Node, *others: Node) -> Rule | None:
     else:
         native = type(composite) in (Softmax, LogSoftmax, Gelu, ArgReduce)
     return None if native else composite.expand
+
+
+@_rule.register
+def _recurrent(recurrent: Recurrent, computed: Node, *inputs: Node) -> Rule:
+    given = zip(recurrent.operands, inputs, strict=True)
+    zeros = [name for name, x in given if name.startswith("initial") and _is_zero(_unmoved(x))]
+
+    def natively(computed: Node, *inputs: Node) -> Node:
+        operands = {name: x for name, x in zip(recurrent.operands, inputs, strict=True) if name not in zeros}
+        if lengths := operands.get("sequence_lens"):
+            operands["sequence_lens"] = cast(lengths, dtypes.int32)
+        call = dataclasses.replace(recurrent, operands=(*operands,))
+        result = NativeRecurrent(call, computed.shape)(*operands.values())
+        initial = operands.get(("", "initial_h", "initial_c")[recurrent.output])
+        steps = operands["X"].shape[0]
+        if initial is None or not (lengths or is_open(operator.gt, steps, 0) or steps == 0):
+            return result
+        # In onnxruntime an empty sequence ends in zeros, not in its initial state.
+        taken = reshape(lengths, (lengths.size, 1)) if lengths else constant(steps, dtypes.int64)
+        return where(cast(taken, bool_), result, initial)
+
+    return natively
+
+
+def _unmoved(x: Node) -> Node:
+    while isinstance(x.operation, Movement):
+        x = x.inputs[0]
+    return x
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class NativeRecurrent(Operation):
+    call: Recurrent
+    shape: Shape
+
+    def infer(self, x: Node, *others: Node) -> Signature:
+        return self.shape, x.dtype
 
 
 @_rule.register

@@ -10,13 +10,15 @@ from treadle._graph import dtypes
 from treadle._graph.composites import ArgReduce, Gelu, LogSoftmax, Normalize, Softmax
 from treadle._graph.elementwise import Bitcast, Cast, Elementwise, Where
 from treadle._graph.indexing import CheckIndex, Gather, Scatter
+from treadle._graph.loops import UNLIMITED, Recurrent
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import Broadcast, Concat, Iota, Reshape, Slice, Transpose, Update
 from treadle._graph.node import Operation, Shape, Sizes
 from treadle._graph.reduction import ArgSort, Reduce, Scan, Sort
 from treadle._graph.sizes import counted, example, least, length, sliced
-from treadle.onnx._export.calls import Call, Operand, Output, cast
-from treadle.onnx._export.lowering import Shift, Softplus
+from treadle.onnx._export.calls import Call, LoopOutput, Operand, Output, Repetition, cast
+from treadle.onnx._export.loops import OpenLoop, Outcome, Row
+from treadle.onnx._export.lowering import NativeRecurrent, Shift, Softplus
 from treadle.onnx._export.values import Value, lowest, varies
 
 END = (1 << 63) - 1
@@ -62,6 +64,7 @@ spell.register(Shift, lambda shift, value, a, b: Call("BitShift", a, b, directio
 spell.register(Iota, lambda iota, value: Call("Range", 0, iota.size, 1))
 spell.register(Transpose, lambda transpose, value, x: Call("Transpose", x, perm=transpose.axes))
 spell.register(Concat, lambda concat, value, *parts: Call("Concat", *parts, axis=concat.axis))
+spell.register(Row, lambda _, value, stack, turn: Call("Gather", stack, turn))
 spell.register(Matmul, lambda _, value, a, b: Call("MatMul", a, b))
 spell.register(Scan, lambda scan, value, x: Call("CumSum", x, scan.axis))
 spell.register(Softmax, lambda softmax, value, x: Call("Softmax", x, axis=softmax.axis))
@@ -238,7 +241,7 @@ def _arg_reduce(reduce: ArgReduce, value: Value, x: Value) -> Operand:
 @spell.register(ArgSort)
 def _sort(sort: Sort | ArgSort, value: Value, x: Value) -> Operand:
     return Output(
-        Call("TopK", x, (x.shape[sort.axis],), axis=sort.axis, largest=0), isinstance(sort, ArgSort)
+        Call("TopK", x, (x.shape[sort.axis],), axis=sort.axis, largest=0), isinstance(sort, ArgSort), 2
     )
 
 
@@ -255,3 +258,30 @@ def layer_norm(value: Value, *affine: Operand) -> Call:
     normalize = value.operation
     name = "LayerNormalization" if normalize.centre else "RMSNormalization"
     return Call(name, value.inputs[0], *affine, axis=-len(normalize.axes), epsilon=float(normalize.epsilon))
+
+
+@spell.register
+def _recurrent(native: NativeRecurrent, value: Value, *inputs: Value) -> Operand:
+    call, given = native.call, dict(zip(native.call.operands, inputs, strict=True))
+    names = Recurrent.OPERANDS[: Recurrent.OPERANDS.index(call.operands[-1]) + 1]
+    whole = Call(call.operator, *map(given.get, names), hidden_size=value.shape[-1], **dict(call.attributes))
+    return Output(whole, call.output, 3 if call.operator == "LSTM" else 2)
+
+
+def repetition(value: Value) -> Repetition:
+    """It is a Loop even where it scans, as runtimes refuse a Scan of no rows."""
+    loop: OpenLoop = value.operation
+    variables, rest = value.inputs[: loop.carried + 1], value.inputs[loop.carried + 1 :]
+    first, outputs = rest[: loop.carried], rest[loop.carried :]
+    trips = None if loop.turns == UNLIMITED else loop.turns
+    if loop.conditional:
+        return Repetition([trips, first[0], *first], variables, outputs[0], outputs)
+    return Repetition([trips, np.array(True), *first], variables, None, outputs)
+
+
+@spell.register
+def _outcome(outcome: Outcome, value: Value, loop: Value) -> Operand:
+    result = LoopOutput(loop, outcome.number)
+    if outcome.number < loop.operation.carried or lowest(value.shape[0]) > 0 or not varies(value.shape[1:]):
+        return result
+    return Call("Reshape", result, value.shape, allowzero=1)  # after no turns, the rows' sizes are not known

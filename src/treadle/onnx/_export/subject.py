@@ -18,12 +18,15 @@ from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
 from treadle.nn import Module
 from treadle.onnx._export.arithmetic import following_sizes
+from treadle.onnx._export.loops import opened
 from treadle.onnx._export.lowering import lower
 from treadle.onnx._export.signature import Arguments, outputs_of, parameter_names
 from treadle.onnx._module import OnnxModule
 
 
 class _ExportTrace(Trace):
+    exporting = True
+
     def stand_in(self, tensor: Tensor) -> Tensor:
         evaluate([tensor._node], tensor._device)  # a weight is a constant, however it was made
         return self.aliases.add(tensor, Tensor(tensor._node, ANY))
@@ -76,7 +79,7 @@ class Subject:
         following = following_sizes() if symbols.examples else nullcontext()
         with self._in_eval_mode(), settings(compile="always", device="reference"), following:
             outputs = record(self._call, inputs, trace := _ExportTrace(symbols))
-        graph = trace.cut(inputs, lower(list(outputs.values())), {}).graph
+        graph = trace.cut(inputs, lower(opened(list(outputs.values()))), {}).graph
         fed = set(graph.inputs[len(inputs) :])
         if fed and not fed.isdisjoint(topological(graph.outputs)):
             raise UnsupportedError(

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,25 @@ from treadle._graph.sizes.expressions import Atom, Expression, Monomial, of_term
 from treadle._graph.walk import topological
 from treadle._storage import Array
 from treadle._tensor.shape_arithmetic import rounded_product
-from treadle.onnx._export.calls import Call, Operand, Output, cast, values_in
+from treadle.onnx._export.calls import Call, LoopOutput, Operand, Output, Repetition, cast, values_in
 from treadle.onnx._export.idioms import translate
+from treadle.onnx._export.loops import OpenLoop, Variable
+from treadle.onnx._export.operations import repetition
 from treadle.onnx._export.paths import NotGeneralError
 from treadle.onnx._export.values import Value, varies
+
+
+def every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Those in bodies too."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from every_node(attribute.g.node)
+
+
+def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
+    shape = [None if varies(size) else size for size in value.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
 class Writer:
@@ -37,6 +52,11 @@ class Writer:
         self._counters: dict[str, Iterator[int]] = {}
         self._written: dict[Any, list[str]] = {}
         """By what was asked for, so that nothing is written twice."""
+        self._constants: dict[Any, str] = {}
+        self._spellings: dict[Value, Operand | Repetition] = {}
+        self._variables: dict[Value, set[Value]] = {}
+        """Those that a value depends on, which say whose body it belongs in."""
+        self._loops: dict[Value, list[str]] = {}
         self._sources: dict[Expression, tuple[Value, int]] = {}
         """For each size that varies, a tensor and an axis from which the model can read it."""
         self._inputs = set(inputs.values())
@@ -44,19 +64,54 @@ class Writer:
             self._note_sizes(value)
 
     def write(self, outputs: Mapping[str, Value]) -> None:
-        spellings: dict[Value, Operand] = {}
         needed = set(outputs.values())
         for value in reversed(topological(outputs.values())):
-            if value in needed and value not in self._names and value.node.buffer is None:
-                spellings[value] = translate(value)
+            given = value in self._names or value.node.buffer or isinstance(value.operation, Variable)
+            if value in needed and not given:
+                spelling = repetition(value) if isinstance(value.operation, OpenLoop) else translate(value)
+                self._spellings[value] = spelling
                 # What depends on the inputs goes first, so that a mask or a range can read sizes from it.
-                value.inputs = sorted(values_in(spellings[value]), key=lambda x: not x.node.fed)
+                value.inputs = sorted(values_in(spelling), key=lambda x: not x.node.fed)
                 needed.update(value.inputs)
         for value in topological(outputs.values()):
-            if value in spellings:
-                self._names[value] = self._operand(spellings[value])
-                self._note_sizes(value)
+            variables = {value} if isinstance(value.operation, Variable) else set()
+            self._variables[value] = variables.union(*[self._variables[x] for x in value.inputs])
+            if isinstance(spelling := self._spellings.get(value), Repetition):
+                self._variables[value].difference_update(spelling.variables)
+        self._write_values(outputs.values())
         self._name_outputs({name: self._operand(value) for name, value in outputs.items()})
+
+    def _write_values(self, roots: Iterable[Value]) -> None:
+        """All that is under them, but for the bodies of loops that have not begun."""
+        for value in topological(roots, self._names):
+            if value in self._names or value not in self._spellings:
+                continue
+            if all(x in self._names for x in self._variables[value]):
+                if isinstance(spelling := self._spellings[value], Repetition):
+                    self._loops[value] = self._loop(spelling)
+                    self._names[value] = self._loops[value][0]
+                else:
+                    self._names[value] = self._operand(spelling)
+                    self._note_sizes(value)
+
+    def _loop(self, loop: Repetition) -> list[str]:
+        inputs = [self._operand(operand) for operand in loop.operands]
+        outer = self.nodes, self._written, self._sources
+        self.nodes, self._written, self._sources = [], dict(self._written), dict(self._sources)
+        self._names |= {x: self._fresh("variable") for x in loop.variables}
+        turn, *carried = [_declared(self._names[x], x) for x in loop.variables]
+        going = helper.make_tensor_value_info(self._fresh("going"), onnx.TensorProto.BOOL, ())
+        self._write_values(loop.outputs)
+        again = self._operand(loop.condition) if loop.condition else going.name
+        results = {self._fresh("next"): x for x in loop.outputs}
+        flag = helper.make_value_info(self._fresh("going"), going.type)
+        self._name_outputs({flag.name: again} | {name: self._operand(x) for name, x in results.items()})
+        outputs = [flag, *itertools.starmap(_declared, results.items())]
+        body = helper.make_graph(self.nodes, self._fresh("body"), [turn, going, *carried], outputs)
+        self.nodes, self._written, self._sources = outer
+        names = [self._fresh("Loop") for _ in loop.outputs]
+        self.nodes.append(helper.make_node("Loop", inputs, names, names[0], body=body))
+        return names
 
     def _note_sizes(self, value: Value) -> None:
         for axis, size in enumerate(value.shape):
@@ -73,7 +128,7 @@ class Writer:
                 renamed[source] = name
             else:
                 self.nodes.append(helper.make_node("Identity", [source], [name], self._fresh("Identity")))
-        for node in self.nodes:
+        for node in every_node(self.nodes):
             for names in node.input, node.output:
                 names[:] = [renamed.get(name, name) for name in names]
 
@@ -93,8 +148,12 @@ class Writer:
                 return self._names[operand]
             case Call():
                 return self._call(operand, 1)[0]
-            case Output(call, position):
-                return self._call(call, 2)[position]
+            case Output(call, position, count):
+                return self._call(call, count)[position]
+            case LoopOutput(loop, position):
+                return self._loops[loop][position]
+            case None:
+                return ""
             case Size():
                 return self._operand(Call("Squeeze", (operand,)))
             case tuple() if varies(operand):
@@ -118,10 +177,10 @@ class Writer:
     def _constant(self, array: Array, name: str | None = None) -> str:
         shared = name is None and array.nbytes <= SMALL_CONSTANT
         key = (array.dtype, array.shape, array.tobytes()) if shared else object()
-        if key not in self._written:
-            self._written[key] = [self._fresh(name or "constant", bare=bool(name))]
-            self.initializers[self._written[key][0]] = array
-        return self._written[key][0]
+        if key not in self._constants:
+            self._constants[key] = self._fresh(name or "constant", bare=bool(name))
+            self.initializers[self._constants[key]] = array
+        return self._constants[key]
 
     def _vector(self, sizes: tuple[Any, ...]) -> Operand:
         parts: list[Operand] = []

@@ -1,6 +1,6 @@
 """RNN, GRU and LSTM."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import treadle as tr
@@ -27,6 +27,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "softplus": (activation.softplus, ()),
 }
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_GATES_AND_ACTIVATIONS = {
+    "RNN": (1, ("Tanh",)),
+    "GRU": (3, ("Sigmoid", "Tanh")),
+    "LSTM": (4, ("Sigmoid", "Tanh", "Tanh")),
+}
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
@@ -48,10 +53,11 @@ def _clipped(function: Activation, limit: float) -> Activation:
 
 def _run(
     make_cell: Callable[[int, Weights, list[Activation]], Cell],
-    gates: int,
-    default_activations: tuple[str, ...],
+    name: str,
     inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
     initial: Sequence[Tensor | None],
+    own_attributes: Mapping[str, int],
+    peephole: Tensor | None = None,
     *,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
@@ -63,6 +69,7 @@ def _run(
 ) -> tuple[Tensor, ...]:
     """All that the three share. `make_cell` takes a direction's index, weights and activations."""
     x, weight, recurrence, bias, lengths = inputs
+    gates, default_activations = _GATES_AND_ACTIVATIONS[name]
     check_choice("direction", direction, _BACKWARD)
     check_rank(x, "X", 3)
     check_rank(recurrence, "R", 3)
@@ -74,6 +81,7 @@ def _run(
     _check_shape("W", weight, (directions, gates * size, x.shape[2]))
     _check_shape("R", recurrence, (directions, gates * size, size))
     _check_shape("B", bias, (directions, 2 * gates * size))
+    _check_shape("P", peephole, (directions, 3 * size))
     for part in initial:
         _check_shape("an initial state", part, state_shape)
 
@@ -95,13 +103,27 @@ def _run(
         weights = weight[index], recurrence[index], input_bias, hidden_bias
         cell = make_cell(index, weights, functions[index * count : (index + 1) * count])
         y, end = recurrent.run(cell, widen(x), tuple(part[index] for part in starts), lengths, backward)
-        if lengths is not None:  # in onnxruntime an empty sequence ends in zeros, not in its initial state
-            end = tuple(tr.where(lengths[:, None] > 0, part, 0) for part in end)
         outputs.append(y)
         ends.append(end)
-    y = tr.stack(outputs, axis=1)
-    finals = [tr.stack(parts, axis=layout) for parts in zip(*ends, strict=True)]
-    return tuple(cast(result, x.dtype) for result in (tr.moveaxis(y, 2, 0) if layout else y, *finals))
+    given = {
+        "activation_alpha": tuple(activation_alpha),
+        "activation_beta": tuple(activation_beta),
+        "activations": tuple(activations[: count * directions]),
+        "clip": clip,
+        "direction": direction,
+        **own_attributes,
+    }
+    y, *finals = recurrent.named(
+        name,
+        {key: value for key, value in given.items() if value not in ((), None)},
+        [x, *inputs[1:], *initial, peephole],
+        [tr.stack(outputs, axis=1), *[tr.stack(parts) for parts in zip(*ends, strict=True)]],
+    )
+    if lengths is not None:  # in onnxruntime an empty sequence ends in zeros, not in its initial state
+        finals = [tr.where(lengths[:, None] > 0, part, 0) for part in finals]
+    if layout:
+        y, finals = tr.moveaxis(y, 2, 0), [tr.moveaxis(part, 0, 1) for part in finals]
+    return tuple(cast(result, x.dtype) for result in (y, *finals))
 
 
 def _check_shape(name: str, x: Tensor | None, shape: tuple[int, ...]) -> None:
@@ -122,7 +144,7 @@ def rnn(
     def make_cell(index: int, weights: Weights, functions: list[Activation]) -> Cell:
         return recurrent.Elman(*weights, functions[0])
 
-    return _run(make_cell, 1, ("Tanh",), (x, weight, recurrence, bias, lengths), [initial_h], **attributes)
+    return _run(make_cell, "RNN", (x, weight, recurrence, bias, lengths), [initial_h], {}, **attributes)
 
 
 @operator("GRU", forwards=_run)
@@ -141,8 +163,8 @@ def gru(
         gate, candidate = functions
         return recurrent.GRU(*weights, "zrn", gate, candidate, reset_first=not linear_before_reset)
 
-    inputs = x, weight, recurrence, bias, lengths
-    return _run(make_cell, 3, ("Sigmoid", "Tanh"), inputs, [initial_h], **attributes)
+    inputs, own = (x, weight, recurrence, bias, lengths), {"linear_before_reset": linear_before_reset}
+    return _run(make_cell, "GRU", inputs, [initial_h], own, **attributes)
 
 
 @operator("LSTM", forwards=_run)
@@ -161,9 +183,8 @@ def lstm(
 ) -> tuple[Tensor, ...]:
     def make_cell(index: int, weights: Weights, functions: list[Activation]) -> Cell:
         gate, candidate, output = functions
-        _check_shape("P", peephole, (recurrence.shape[0], 3 * recurrence.shape[2]))
         peepholes = None if peephole is None else recurrent.blocks(widen(peephole[index]), "iof")
         return recurrent.LSTM(*weights, "iofc", gate, candidate, output, peepholes, bool(input_forget))
 
-    inputs = x, weight, recurrence, bias, lengths
-    return _run(make_cell, 4, ("Sigmoid", "Tanh", "Tanh"), inputs, [initial_h, initial_c], **attributes)
+    inputs, own = (x, weight, recurrence, bias, lengths), {"input_forget": input_forget}
+    return _run(make_cell, "LSTM", inputs, [initial_h, initial_c], own, peephole, **attributes)
