@@ -16,6 +16,7 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._storage import Array
 from treadle._storage.reading import contents
+from treadle.onnx._nibbles import HOLDERS, unpacked
 from treadle.onnx._wire import BLOCK_KEY
 
 
@@ -37,19 +38,24 @@ class ArrayReader:
     def dense(self, proto: TensorProto) -> Array:
         dtype, shape = declared_dtype(proto.data_type), tuple(proto.dims)
         _limits.check_shape(f"tensor {proto.name!r}", shape)
-        if dtype not in dtypes.ALL:
+        count, narrow = math.prod(shape), dtype in HOLDERS
+        if dtype not in dtypes.ALL and not narrow:
             return np.empty(0, dtype)  # only its dtype is of use, to refuse the nodes that need it
         entries = {entry.key: entry.value for entry in proto.external_data}
         try:
             if proto.data_location == TensorProto.EXTERNAL:
-                data = self._external(proto.name, entries, math.prod(shape) * dtype.itemsize)
+                data = self._external(
+                    proto.name, entries, (count + 1) // 2 if narrow else count * dtype.itemsize
+                )
             elif BLOCK_KEY in entries:
                 data = self._blocks[int(entries[BLOCK_KEY])]
             elif proto.HasField("raw_data"):
                 data = np.frombuffer(proto.raw_data, np.uint8)
+            elif narrow:
+                data = np.array(proto.int32_data, np.int32).astype(np.uint8)
             else:
                 return numpy_helper.to_array(proto)
-            array = data.view(dtype).reshape(shape)
+            array = (unpacked(data, count, dtype) if narrow else data.view(dtype)).reshape(shape)
         except TreadleError:
             raise
         except (IndexError, OverflowError, TypeError, ValueError) as error:
@@ -62,15 +68,16 @@ class ArrayReader:
         name, shape = proto.values.name, tuple(proto.dims)
         _limits.check_shape(f"sparse tensor {name!r}", shape, _limits.MOST_SPARSE_ELEMENTS)
         values, indices = self.dense(proto.values), self.dense(proto.indices)
-        if values.dtype not in dtypes.ALL:
+        holder = HOLDERS.get(values.dtype, values.dtype)
+        if holder not in dtypes.ALL:
             return values
         try:
-            array = np.zeros(shape, values.dtype)
+            array = np.zeros(shape, holder)
             places = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
-            array.flat[places] = values
+            array.flat[places] = values.view(holder)
         except (IndexError, TypeError, ValueError, MemoryError) as error:
             raise FormatError(f"sparse tensor {name!r} does not fit {list(shape)}: {error}") from None
-        return array
+        return array.view(values.dtype)
 
     def _external(self, name: str, entries: Mapping[str, str], size: int) -> Array:
         location, offset = entries.get("location", ""), int(entries.get("offset") or 0)

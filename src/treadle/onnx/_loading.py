@@ -17,6 +17,7 @@ from treadle.onnx import _files
 from treadle.onnx._arrays import ArrayReader, declared_dtype
 from treadle.onnx._assembly import assemble
 from treadle.onnx._model import Declaration, Graph, Model, Node, Value, Weight
+from treadle.onnx._nibbles import widened
 from treadle.onnx._operators import registry
 
 _BYTES_PER_NODE = 1 << 10
@@ -33,7 +34,10 @@ def load_outline(source: _files.Source) -> Model:
 
 def load_model(source: _files.Source) -> Model:
     """Read a model and check its structure. Whether its operators are supported is not asked yet."""
-    proto, arrays = _files.read(source)
+    return model_of(*_files.read(source))
+
+
+def model_of(proto: onnx.ModelProto, arrays: ArrayReader) -> Model:
     opsets = _opsets(proto.opset_import)
     if proto.ir_version < 3:  # before opsets were declared
         opsets.setdefault("", 1)
@@ -113,14 +117,14 @@ class _Loader:
         for x in inputs:
             _limits.check_shape(f"input {x.name!r}", [n if isinstance(n, int) else 1 for n in x.shape or ()])
         outputs = [_declaration(x.name, x.type) for x in proto.output]
-        return assemble([self._node(x, scope) for x in proto.node], inputs, outputs, weights)
+        return widened(assemble([self._node(x, scope) for x in proto.node], inputs, outputs, weights))
 
     def function(self, proto: FunctionProto, scope: _Scope, given: Mapping[str, AttributeProto]) -> Graph:
         attributes = {x.name: x for x in proto.attribute_proto} | dict(given)
         scope = _Scope({**scope.opsets, **_opsets(proto.opset_import)}, attributes, scope.depth).deeper()
         nodes = [self._node(x, scope) for x in proto.node]
         inputs, outputs = ([Declaration(_text(name)) for name in x] for x in (proto.input, proto.output))
-        body = assemble(nodes, inputs, outputs, {})
+        body = widened(assemble(nodes, inputs, outputs, {}))
         if body.captures:
             raise FormatError(f"nothing in function {proto.name!r} defines {list(body.captures)}")
         return body

@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from treadle._storage import Array
 from treadle._tensor.files.atomic import replacing
+from treadle.onnx._nibbles import stored_bytes, stored_size
 
 MOST_INLINE_BYTES = (1 << 31) - (1 << 20)
 """Protobuf's limit, less room for the initializers' names and shapes."""
@@ -33,7 +33,7 @@ def data_path_of(path: str | os.PathLike[str]) -> Path:
 
 def save(skeleton: ModelProto, weights: Mapping[str, Array], path: str | os.PathLike[str]) -> None:
     data_path = data_path_of(path)
-    if skeleton.ByteSize() + sum(array.nbytes for array in weights.values()) <= MOST_INLINE_BYTES:
+    if skeleton.ByteSize() + sum(map(stored_size, weights.values())) <= MOST_INLINE_BYTES:
         with replacing(path) as draft:
             draft.write_bytes(with_weights(skeleton, weights).SerializeToString())
     elif os.path.exists(path) and os.path.exists(data_path):
@@ -58,13 +58,13 @@ def _save_pair(
                 if array.nbytes >= EXTERNAL_FROM:
                     data.write(bytes(-data.tell() % ALIGNMENT))
                     model.graph.initializer.append(_external(name, array, data_path.name, data.tell()))
-                    data.write(array.reshape(-1).view(np.uint8).data)
+                    data.write(stored_bytes(array).data)
             draft.write_bytes(model.SerializeToString())
 
 
 def _external(name: str, array: Array, location: str, offset: int) -> TensorProto:
     data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
     tensor = TensorProto(name=name, data_type=data_type, dims=array.shape, data_location=TensorProto.EXTERNAL)
-    for key, value in {"location": location, "offset": offset, "length": array.nbytes}.items():
+    for key, value in {"location": location, "offset": offset, "length": stored_size(array)}.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor
