@@ -231,3 +231,33 @@ def test_a_copy_of_an_optimizer_that_has_stepped_moves_only_its_own_parameters()
     y, twin = copy.deepcopy((x, optimizer))
     descend(twin, y)
     assert (x.item(), y.item()) == (0.5, 0.0)
+
+
+def test_state_that_is_handed_to_another_parameter_goes_with_it():
+    x, y = nn.Parameter([0.0]), nn.Parameter([0.0])
+    optimizer = optim.SGD([x, y], lr=1, momentum=0.5)
+    descend(optimizer, x)
+    descend(optimizer, x)
+    optimizer.state[y] = optimizer.state.pop(x)
+    descend(optimizer, x)
+    assert (x.item(), optimizer.state[y]["momentum_buffer"].item()) == (-7, 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "setting"),
+    [
+        (optim.SGD, "momentum", lambda x: x),
+        (optim.SGD, "weight_decay", lambda x: x),
+        (optim.Adam, "betas", lambda x: (0.5, x)),
+    ],
+)
+def test_a_schedule_may_compute_any_setting_with_tensors(kind, name, setting):
+    def trained(number):
+        x = nn.Parameter([1.0])
+        optimizer = kind([x], lr=0.25)
+        for value in 0.5, 0.25, 0.75:
+            optimizer.param_groups[0][name] = setting(number(value))
+            descend(optimizer, x)
+        return x.item()
+
+    assert trained(tr.asarray) == pytest.approx(trained(float))

@@ -140,7 +140,7 @@ class Rule(Optimizer):
             (not x.get("momentum"), x.get("betas", (0, 0))[1], isinstance(x["lr"], Tensor) and id(x["lr"]))
             for x in self.param_groups
         ]
-        tensors = [id(x) for state in self.state.values() for x in state.values()]
+        tensors = [(id(key), *state, *map(id, state.values())) for key, state in self.state.items()]
         return self._structure(), fed, tensors, _unused.watched()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -149,11 +149,19 @@ class Rule(Optimizer):
             loss = None if closure is None else closure()
         # What can fail, such as a label out of range, lies under the gradients: it fails before any write.
         tr.eval([x.grad for x in self._parameters()])
-        if tracing.is_tracing() or current().device == "reference":
+        if tracing.is_tracing() or current().device == "reference" or self._reads_tensors():
             self._advance_all()
         else:
             self._stepper.step(self)
         return loss
+
+    def _reads_tensors(self) -> bool:
+        """Whether a setting besides the rate has been made a tensor, whose value a replay could not read."""
+        return any(
+            isinstance(x, Tensor)
+            for group in self.param_groups
+            for x in (*[group[name] for name in self.defaults if name != "lr"], *group.get("betas", ()))
+        )
 
     def _advance_all(self) -> None:
         written = []
