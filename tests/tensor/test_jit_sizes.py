@@ -226,3 +226,21 @@ def test_memory_stays_flat_over_many_shapes(wrap):
 
     before = held_after(range(2, 32))
     assert held_after(range(32, 100)) - before < 500
+
+
+def test_explain_gives_limits_that_the_sizes_keep_to():
+    weight = tr.ones((16, 32))
+    jitted = tr.jit(lambda x: tr.tanh(x @ weight) if x.shape[0] <= 100 else x)
+    for rows in 10, 13:
+        jitted(tr.ones((rows, 16)))
+    [limit] = tr.explain(jitted, tr.ones((21, 16))).guards
+    assert limit.endswith("n0 <= 100")
+    jitted(tr.ones((101, 16)))
+    assert tr.explain(jitted, tr.ones((21, 16))).retraces[-1] == "it had assumed n0 <= 100, and now n0 = 101"
+
+
+def test_explain_says_when_an_einsum_takes_another_order():
+    jitted = tr.jit(lambda x: tr.einsum("ij,kj,kl->il", x, x, x))
+    for rows in 3, 4, 50:
+        jitted(tr.ones((rows, 12)))
+    assert "the order of an einsum" in tr.explain(jitted, tr.ones((50, 12))).retraces[-1]

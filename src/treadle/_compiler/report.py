@@ -33,7 +33,7 @@ class Explanation:
     sizes: str = ""
     """The shapes of the tensor arguments, if any size in them is symbolic."""
     guards: tuple[str, ...] = ()
-    """What the trace and the plan assume of the symbols. Other sizes get another."""
+    """The limits that the trace and the plan set on the symbols. Other sizes get another."""
 
     def __str__(self) -> str:
         rows = [("step", "kind", "shape", "bytes read", "bytes written", "fused")]

@@ -13,7 +13,7 @@ from treadle._compiler.report import Explanation
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import as_dtype
 from treadle._graph.host import HostCall
-from treadle._graph.sizes import CURRENT, as_size, show, show_sizes
+from treadle._graph.sizes import CURRENT, as_size, show, show_limits, show_sizes
 from treadle._tensor import trees
 from treadle._tensor.call import Call
 from treadle._tensor.constants import Planner
@@ -70,7 +70,7 @@ def explain(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanat
         tuple(program.planned.at(sizes).report()),
         tuple(traces.reasons),
         f"{', '.join(shapes)}, with {show_sizes(sizes)}" if sizes else "",
-        tuple(map(show, dict.fromkeys([*program.guards, *program.planned.guards_at(sizes)]))),
+        tuple(show_limits([*program.guards, *program.planned.guards_at(sizes)], sizes)),
     )
 
 

@@ -13,7 +13,7 @@ from treadle._graph.dtypes import DType
 from treadle._graph.graph import Graph, resolved_nodes
 from treadle._graph.movement import full
 from treadle._graph.node import placeholder, stored
-from treadle._graph.sizes import mapped, resolved, sizes_in
+from treadle._graph.sizes import mapped, resolved, show_limits, show_sizes, sizes_in
 from treadle._graph.walk import substitute
 from treadle._interrupts import Deferred
 from treadle._storage import ALONE, Buffer
@@ -76,6 +76,14 @@ class Replay:
             and (mine.outline, mine.writes, mine.grad_writes)
             == (theirs.outline, theirs.writes, theirs.grad_writes)
         )
+
+    def objection_to(self, sizes: tuple[int, ...]) -> str | None:
+        """Why the program does not admit these sizes, in words."""
+        if (guard := self.program.objection(sizes)) is None:
+            return None
+        if limits := show_limits([guard], self._recording.symbols.examples):
+            return f"it had assumed {limits[0]}, and now {show_sizes(sizes)}"
+        return f"a choice such as the order of an einsum is another with {show_sizes(sizes)}"
 
     def objection(self) -> str:
         """Why `owners_for` refuses, in words."""

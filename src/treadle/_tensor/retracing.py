@@ -12,7 +12,7 @@ from typing import Any
 
 from treadle._backends import Plannable
 from treadle._graph.graph import Graph
-from treadle._graph.sizes import example, mapped, show, show_sizes
+from treadle._graph.sizes import example, mapped
 from treadle._graph.sizes.varying import Varying
 from treadle._recent import Recent
 from treadle._tensor.call import Call, Key, Slot, difference
@@ -157,8 +157,8 @@ class Traces:
         if signature.obstacle or not signature.variants:
             return signature.obstacle or "its last trace failed"
         newest = (signature.admitting(call.sizes) or signature.variants)[0]
-        if guard := newest.replay.program.objection(call.sizes):
-            return f"it had assumed {show(guard)}, and now {show_sizes(call.sizes)}"
+        if objection := newest.replay.objection_to(call.sizes):
+            return objection
         name = newest.guards.changed()
         return f"`{name}` changed" if name else newest.replay.objection()
 

@@ -19,6 +19,7 @@ from treadle._graph.sizes.arithmetic import (
     unguarded,
     whichever,
 )
+from treadle._graph.sizes.limits import show_limits
 from treadle._graph.sizes.size import Size
 from treadle._graph.sizes.source import Evaluate, evaluator, show, show_sizes
 from treadle._graph.sizes.spans import Span, between, counted, length, sliced, taken
@@ -49,6 +50,7 @@ __all__ = [
     "round_up",
     "same",
     "show",
+    "show_limits",
     "show_sizes",
     "sizes_in",
     "sliced",
