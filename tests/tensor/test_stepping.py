@@ -114,3 +114,11 @@ def test_a_training_loop_settles_on_its_plans(by_hand):
             optimizer.step()
         counts.append(plans())
     assert counts[3] == counts[-1]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("compile", ["auto", "always"])
+def test_a_sort_keeps_zeros_of_either_sign_in_their_order(dtype, compile):
+    zeros = np.random.default_rng(0).choice(np.array([0.0, -0.0], dtype), 100)
+    with tr.settings(compile=compile):
+        assert tr.sort(tr.asarray(zeros)).numpy().tobytes() == zeros.tobytes()

@@ -79,7 +79,7 @@ _compute.register(Gather, lambda _, x, *indices: x[indices])
 _compute.register(
     Scan, lambda scan, x: getattr(np, scan.kind).accumulate(_wide(x), scan.axis, _wide(x).dtype)
 )
-_compute.register(Sort, lambda sort, x: np.sort(_sortable(x), sort.axis))
+_compute.register(Sort, lambda sort, x: np.sort(_sortable(x), sort.axis, kind="stable"))
 _compute.register(ArgSort, lambda sort, x: np.argsort(_sortable(x), sort.axis, kind="stable"))
 
 
