@@ -16,6 +16,13 @@ The default domain of onnx {onnx.__version__}, opsets {OPSETS[0]} to {OPSETS[-1]
 Each node is read by the rules of its model's opset. *Function* marks an operator that runs as the function
 body that the standard gives for it. `python tools/make_operators.py` writes this page from the code.
 """
+ONNXRUNTIME = """## onnxruntime's operators
+
+These are in the domain `com.microsoft`, but for `SimplifiedLayerNormalization`, which onnxruntime writes in
+the default one. An input or a value that the table rules out is refused at load, like an unknown attribute.
+
+| Operator | Limits |
+| --- | --- |"""
 
 
 def support(name, opset):
@@ -36,6 +43,15 @@ def support(name, opset):
     return f"without {', '.join(refused)}" if refused else ""
 
 
+def onnxruntime_rows():
+    names = [name for name in registry.OPERATORS if name.startswith("com.microsoft.")]
+    for name in [*sorted(names), "SimplifiedLayerNormalization"]:
+        signature = registry.find(name, 1).signature
+        limits = [f"no `{x}`" for x in signature.absent.values()]
+        limits += [f"`{x}` is {' or '.join(map(str, values))}" for x, values in signature.choices.items()]
+        yield f"| {name.removeprefix('com.microsoft.')} | {'; '.join(limits)} |"
+
+
 def page():
     names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
     rows, refused = ["| Operator | Opsets |", "| --- | --- |"], []
@@ -50,9 +66,8 @@ def page():
             span = f"{first} to {rest[-1]}" if rest else str(first)
             spans += [] if kind is None else [f"{span} ({kind})" if kind else span]
         rows.append(f"| {name} | {'; '.join(spans)} |")
-    return "\n".join(
-        [HEADER, *rows, "", "## Refused", "", f"{', '.join(refused)}, and all other domains.", ""]
-    )
+    ending = ["## Refused", "", f"{', '.join(refused)}, and all other operators of other domains.", ""]
+    return "\n".join([HEADER, *rows, "", ONNXRUNTIME, *onnxruntime_rows(), "", *ending])
 
 
 if __name__ == "__main__":

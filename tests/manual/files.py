@@ -17,7 +17,7 @@ MODELS = {
         <float[2] table = {0.5, 2}> { kept = Mul(ids, mask) y = Gather(table, kept) }""",
     "resnet.onnx": """(float[N, 3, 8, 8] image) => (float[N, 3, 1, 1] y)
         { "/layer1/Relu_output_0" = Relu(image) y = GlobalAveragePool("/layer1/Relu_output_0") }""",
-    "contrib.onnx": "(float[2] x) => (float[2] y) { y = com.microsoft.QuickGelu(x) }",
+    "contrib.onnx": "(float[2] x) => (float[2] y) { y = com.microsoft.NhwcMaxPool(x) }",
 }
 SCRIPT = """
 import caffe2.python.core, mxnet

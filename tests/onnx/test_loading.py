@@ -222,18 +222,25 @@ def test_the_habits_of_exporters_are_harmless():
     assert_array_equal(run(proto, [1]), [4, 6])
 
 
-@pytest.mark.parametrize(
-    ("operator", "remedy"),
-    [
-        ("com.microsoft.QLinearAdd", "QuantFormat.QDQ"),
-        ("com.microsoft.FusedConv", "ORT_ENABLE_BASIC"),
-        ("com.microsoft.nchwc.Conv", "ORT_ENABLE_BASIC"),
-        ("SimplifiedLayerNormalization", "ORT_ENABLE_BASIC"),
-    ],
-)
-def test_what_the_tools_of_onnxruntime_wrote_is_refused_with_a_remedy(operator, remedy):
-    with pytest.raises(NotImplementedError, match=remedy):
+@pytest.mark.parametrize("operator", ["com.microsoft.NhwcMaxPool", "com.microsoft.nchwc.Conv"])
+def test_what_onnxruntime_wrote_for_one_machine_is_refused_with_a_remedy(operator):
+    with pytest.raises(NotImplementedError, match="ORT_ENABLE_EXTENDED"):
         tr.Runner(model(f"g (float[2] x) => (float[2] y) {{ y = {operator}(x) }}"))
+
+
+def test_only_what_is_missing_of_onnxruntimes_operators_is_named():
+    text = """g (float[2] x) => (float[2] y) {
+        a = com.microsoft.Gelu(x)  b = com.microsoft.MoE(a)  c = com.microsoft.GroupNorm(b)
+        y = com.microsoft.Attention<num_heads = 1, do_rotary = 1>(c, c, "", "", "", "", c)
+    }"""
+    with pytest.raises(NotImplementedError) as caught:
+        tr.Runner(model(text))
+    assert str(caught.value).splitlines()[1:-1] == [
+        "  operator 'com.microsoft.MoE' (opset 1): 'b'",
+        "  operator 'com.microsoft.GroupNorm' (opset 1): 'c'",
+        "  input 'past_sequence_length' of com.microsoft.Attention: 'y'",
+        "  do_rotary=1 of com.microsoft.Attention: 'y'",
+    ]
 
 
 def test_everything_unsupported_is_listed_at_once():

@@ -18,10 +18,12 @@ from treadle.onnx._files import Source
 from treadle.onnx._interpreter import Program, cut, inputs_read
 from treadle.onnx._loading import load_model
 from treadle.onnx._model import Declaration, Graph, Value, Weight
+from treadle.onnx._operators.registry import OPERATORS
 
 Use = tuple[str, int]
 """An operator, and a position among its inputs."""
 
+_MICROSOFT = "com.microsoft.{}".format
 _STATISTICS = {("BatchNormalization", 3), ("BatchNormalization", 4)}
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "InstanceNormalization"}
 # From which position on an operator's inputs configure it, rather than flow through it.
@@ -31,6 +33,14 @@ _FIRST_SETTING = {
     **dict.fromkeys(["CastLike", "Clip", "DequantizeLinear", "Dropout", "Pad", "Pow", "QuantizeLinear"], 1),
     **dict.fromkeys(["Resize", "RotaryEmbedding", "STFT", "Upsample"], 1),
     **dict.fromkeys(["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"], 2),
+    **dict.fromkeys(
+        map(_MICROSOFT, ["DynamicQuantizeLSTM", "GatherBlockQuantized", "QAttention", "QGemm"]), 0
+    ),
+    **dict.fromkeys(map(_MICROSOFT, ["MatMulIntegerToFloat", "QEmbedLayerNormalization"]), 0),
+    **dict.fromkeys([name for name in OPERATORS if name.startswith(_MICROSOFT("QLinear"))], 0),
+    **dict.fromkeys(map(_MICROSOFT, ["DequantizeLinear", "QuantizeLinear", "RotaryEmbedding"]), 1),
+    **dict.fromkeys(map(_MICROSOFT, ["DynamicQuantizeMatMul", "MatMulNBits"]), 1),
+    _MICROSOFT("GroupQueryAttention"): 3,
 }
 
 

@@ -20,10 +20,10 @@ _REFUSED_TYPES = {
     for code in helper.get_all_tensor_dtypes()
     if (dtype := declared_dtype(code)) not in dtypes.ALL
 }
-_ONNXRUNTIME_OPERATORS = ("com.microsoft.", "SimplifiedLayerNormalization")
+_ONNXRUNTIME_OPERATORS = ("com.microsoft.", "com.ms.internal.")
 _ONNXRUNTIME_REMEDY = (
-    "\nonnxruntime's tools wrote operators of their own into it. Use the model that it was made from; "
-    "optimize that with ORT_ENABLE_BASIC at most, and quantize it with QuantFormat.QDQ"
+    "\nonnxruntime's tools wrote these into it. Use the model that it was made from, "
+    "or optimize that for a CPU, with ORT_ENABLE_EXTENDED at most"
 )
 
 
@@ -51,7 +51,7 @@ def require_support(graph: Graph) -> None:
         more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
         lines.append(f"\n  {problem}: {', '.join(map(repr, names[:NAMES_SHOWN]))}{more}")
     if lines:
-        operators = (node.operator for inner in graph.walk() for node in inner.nodes if not node.body)
+        operators = (node.operator for inner in graph.walk() for node in inner.nodes if any(_problems(node)))
         if any(name.startswith(_ONNXRUNTIME_OPERATORS) for name in operators):
             lines.append(_ONNXRUNTIME_REMEDY)
         raise UnsupportedError(f"the model uses what Treadle does not support:{''.join(lines)}")
@@ -66,9 +66,14 @@ def _problems(node: Node) -> Iterator[str]:
         return
     if (extra := operator.needs) and not extra.installed:
         yield f"operator {node.operator!r}, until you run `pip install 'treadle[{extra.name}]'`"
+    for position, name in operator.signature.absent.items():
+        if any(node.inputs[position : position + 1]):
+            yield f"input {name!r} of {node.operator}"
     for name, value in node.attributes.items():
         if not operator.signature.takes(name):
             yield f"attribute {name!r} of {node.operator} (opset {node.opset})"
+        elif value not in operator.signature.choices.get(name, (value,)):
+            yield f"{name}={value!r} of {node.operator}"
         elif isinstance(value, Weight) and value.array.dtype not in dtypes.ALL:
             yield _element_type(value.array.dtype)
         elif name in _TYPE_ATTRIBUTES and value in _REFUSED_TYPES:

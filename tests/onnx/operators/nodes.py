@@ -23,8 +23,9 @@ class Node:
         given = {name: x for name, x in zip(names, inputs, strict=True) if name}
         self.feeds = {name: np.asarray(x) for name, x in given.items() if not isinstance(x, Fixed)}
         results = [f"y{n}" for n in range(outputs)]
+        domain, _, operator = operator.rpartition(".")
         graph = helper.make_graph(
-            [helper.make_node(operator, names, results, name="subject", **attributes)],
+            [helper.make_node(operator, names, results, name="subject", domain=domain, **attributes)],
             "one node",
             [
                 helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
@@ -33,7 +34,8 @@ class Node:
             [helper.make_empty_tensor_value_info(name) for name in results],
             [numpy_helper.from_array(x.array, name) for name, x in given.items() if isinstance(x, Fixed)],
         )
-        self.model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+        opsets = [helper.make_opsetid("", opset), *([helper.make_opsetid(domain, 1)] if domain else [])]
+        self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def run(self):
         with tr.Runner(self.model) as runner:
@@ -61,6 +63,10 @@ class Node:
     def check_refused(self, message):
         with pytest.raises(tr.TreadleError, match=message):
             self.run()
+
+
+def microsoft(operator, *inputs, **keywords):
+    return Node(f"com.microsoft.{operator}", *inputs, **keywords)
 
 
 def each(*nodes):

@@ -15,7 +15,7 @@ from treadle.onnx._operators.common import cast, check_choice, check_rank
 from treadle.onnx._operators.registry import Site, operator
 
 
-def _split_heads(x: Tensor, heads: int, name: str) -> Tensor:
+def split_heads(x: Tensor, heads: int, name: str) -> Tensor:
     """`[batch, heads, length, features]`, which a 4D input is already."""
     check_rank(x, name, 3, 4)
     if x.ndim == 4:
@@ -25,7 +25,7 @@ def _split_heads(x: Tensor, heads: int, name: str) -> Tensor:
     return tr.moveaxis(split_axis(x, 2, heads, x.shape[2] // heads), 2, 1)
 
 
-def _join_heads(x: Tensor) -> Tensor:
+def join_heads(x: Tensor) -> Tensor:
     batch, heads, length, features = x.shape
     return tr.moveaxis(x, 1, 2).reshape(batch, length, heads * features)
 
@@ -54,8 +54,8 @@ def softmax_attention(
     check_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     if (past_key is None) != (past_value is None):
         raise ArgumentError("past_key and past_value must be given together")
-    q = _split_heads(query, q_num_heads, "Q")
-    k, v = _split_heads(key, kv_num_heads, "K"), _split_heads(value, kv_num_heads, "V")
+    q = split_heads(query, q_num_heads, "Q")
+    k, v = split_heads(key, kv_num_heads, "K"), split_heads(value, kv_num_heads, "V")
     offset: Tensor | int = 0
     lengths = None if nonpad_kv_seqlen is None else nonpad_kv_seqlen.reshape(-1, 1, 1, 1)
     if past_key is not None and past_value is not None:
@@ -75,19 +75,19 @@ def softmax_attention(
         y, stages = attention.attend(q, k, v, bias, scale, triangular), []
     else:
         raw = attention.scores(q, k, scale)
-        capped = _capped(raw, softcap)
+        capped = soft_capped(raw, softcap)
         # The cap's derivative at a hidden NaN would be NaN.
         seen = raw if bias is None or not softcap else tr.where(bias == -math.inf, 0, raw)
-        biased = attention.biased(_capped(seen, softcap), bias)
+        biased = attention.biased(soft_capped(seen, softcap), bias)
         weights = attention.weights(
             cast(biased, tr.float64) if softmax_precision == TensorProto.DOUBLE else biased
         )
         y = attention.mix(cast(weights, raw.dtype), v)
         stages = [cast((raw, capped, biased, weights)[qk_matmul_output_mode], q.dtype)]
-    return _join_heads(y) if query.ndim == 3 else y, *present, *stages
+    return join_heads(y) if query.ndim == 3 else y, *present, *stages
 
 
-def _capped(scores: Tensor, cap: float) -> Tensor:
+def soft_capped(scores: Tensor, cap: float) -> Tensor:
     return tr.tanh(scores / cap) * cap if cap else scores
 
 
@@ -131,7 +131,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _split_heads(x, num_heads, "X")
+    heads = split_heads(x, num_heads, "X")
     turned = rotary_embedding_dim or heads.shape[3]
     angles = []
     for cache in (cos_cache, sin_cache):
@@ -146,7 +146,7 @@ def rotary_embedding(
             cache = cache[as_index("position_ids", position_ids, cache.shape[0], wrap=False)]
         angles.append(cache[:, None, :, : turned // 2])
     y = attention.rotate(heads, angles[0], angles[1], bool(interleaved))
-    return _join_heads(y) if x.ndim == 3 else y
+    return join_heads(y) if x.ndim == 3 else y
 
 
 @operator("LinearAttention")
@@ -172,9 +172,9 @@ def linear_attention(
             f"decay goes with the gated rules and beta with the delta rules, not as for {update_rule!r}"
         )
     heads = v_num_heads or kv_num_heads
-    q = _split_heads(widen(query), q_num_heads, "query")
-    k = attention.share_heads(_split_heads(widen(key), kv_num_heads, "key"), heads)
-    v = _split_heads(widen(value), heads, "value")
+    q = split_heads(widen(query), q_num_heads, "query")
+    k = attention.share_heads(split_heads(widen(key), kv_num_heads, "key"), heads)
+    v = split_heads(widen(value), heads, "value")
     if v_num_heads:
         q = attention.share_heads(q, heads)
     batch, readers, length, depth = q.shape
@@ -185,7 +185,7 @@ def linear_attention(
         raise ShapeError(
             f"query {query.shape}, key {key.shape} and state {past_state.shape} do not fit {heads} heads"
         )
-    keep = None if decay is None else tr.exp(_split_heads(widen(decay), heads, "decay"))
+    keep = None if decay is None else tr.exp(split_heads(widen(decay), heads, "decay"))
     rate = None if beta is None else widen(beta).mT[..., None]
     states = attention.remember(widen(past_state), k, v, keep, rate)
     # The query heads that share a state are the rows of one product.

@@ -28,6 +28,7 @@ _NAMES: dict[Any, str] = {
     Tensor: "a tensor",
     Weight: "a tensor",
     list: "a sequence",
+    None: "nothing",
     type(None): "nothing",
     int: "an integer",
     float: "a float",
@@ -47,7 +48,7 @@ def allowed(annotation: Any) -> list[str]:
         return [kind for member in arguments for kind in allowed(member)]
     if origin in (tuple, Sequence):
         return [_LISTS[arguments[0]]]
-    return [_NAMES.get(str if origin is Literal else origin or annotation, "a tensor")]
+    return [_NAMES.get(type(arguments[0]) if origin is Literal else origin or annotation, "a tensor")]
 
 
 def kind_of(value: Any) -> str:

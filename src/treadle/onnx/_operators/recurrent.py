@@ -51,7 +51,7 @@ def _clipped(function: Activation, limit: float) -> Activation:
     return lambda x: function(tr.clip(x, -limit, limit))
 
 
-def _run(
+def run_directions(
     make_cell: Callable[[int, Weights, list[Activation]], Cell],
     name: str,
     inputs: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
@@ -113,12 +113,10 @@ def _run(
         "direction": direction,
         **own_attributes,
     }
-    y, *finals = recurrent.named(
-        name,
-        {key: value for key, value in given.items() if value not in ((), None)},
-        [x, *inputs[1:], *initial, peephole],
-        [tr.stack(outputs, axis=1), *[tr.stack(parts) for parts in zip(*ends, strict=True)]],
-    )
+    y, finals = tr.stack(outputs, axis=1), [tr.stack(parts) for parts in zip(*ends, strict=True)]
+    if tr.isdtype(weight.dtype, "real floating"):  # the standard has no name for a quantized layer
+        attributes = {key: value for key, value in given.items() if value not in ((), None)}
+        y, *finals = recurrent.named(name, attributes, [x, *inputs[1:], *initial, peephole], [y, *finals])
     if lengths is not None:  # in onnxruntime an empty sequence ends in zeros, not in its initial state
         finals = [tr.where(lengths[:, None] > 0, part, 0) for part in finals]
     if layout:
@@ -131,7 +129,7 @@ def _check_shape(name: str, x: Tensor | None, shape: tuple[int, ...]) -> None:
         raise ShapeError(f"{name} must have shape {shape}, not {x.shape}")
 
 
-@operator("RNN", forwards=_run)
+@operator("RNN", forwards=run_directions)
 def rnn(
     x: Tensor,
     weight: Tensor,
@@ -144,10 +142,12 @@ def rnn(
     def make_cell(index: int, weights: Weights, functions: list[Activation]) -> Cell:
         return recurrent.Elman(*weights, functions[0])
 
-    return _run(make_cell, "RNN", (x, weight, recurrence, bias, lengths), [initial_h], {}, **attributes)
+    return run_directions(
+        make_cell, "RNN", (x, weight, recurrence, bias, lengths), [initial_h], {}, **attributes
+    )
 
 
-@operator("GRU", forwards=_run)
+@operator("GRU", forwards=run_directions)
 def gru(
     x: Tensor,
     weight: Tensor,
@@ -164,10 +164,10 @@ def gru(
         return recurrent.GRU(*weights, "zrn", gate, candidate, reset_first=not linear_before_reset)
 
     inputs, own = (x, weight, recurrence, bias, lengths), {"linear_before_reset": linear_before_reset}
-    return _run(make_cell, "GRU", inputs, [initial_h], own, **attributes)
+    return run_directions(make_cell, "GRU", inputs, [initial_h], own, **attributes)
 
 
-@operator("LSTM", forwards=_run)
+@operator("LSTM", forwards=run_directions)
 def lstm(
     x: Tensor,
     weight: Tensor,
@@ -187,4 +187,4 @@ def lstm(
         return recurrent.LSTM(*weights, "iofc", gate, candidate, output, peepholes, bool(input_forget))
 
     inputs, own = (x, weight, recurrence, bias, lengths), {"input_forget": input_forget}
-    return _run(make_cell, "LSTM", inputs, [initial_h, initial_c], own, peephole, **attributes)
+    return run_directions(make_cell, "LSTM", inputs, [initial_h, initial_c], own, peephole, **attributes)

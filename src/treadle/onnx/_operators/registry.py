@@ -62,8 +62,9 @@ def operator(
     keyword, and returns a value or a tuple of them. Attributes arrive as Python values: strings decoded,
     lists as tuples, tensors as Tensors, graphs as Subgraphs. A keyword parameter named `site` receives a
     `Site`. A value is a Tensor, a list of them (a sequence) or None (an empty optional).
-    The annotations are checked before the call. A function with `**keywords` names the one that it
-    `forwards` them to.
+    The annotations are checked before the call. A model is refused at load if it gives an input that is
+    annotated `None`, or an attribute outside its `Literal`. A function with `**keywords` names the one that
+    it `forwards` them to. A name outside the default domain starts with its domain and a dot.
     """
 
     def register(function: Function) -> Function:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from treadle._errors import FormatError
 from treadle.onnx._operators import kinds
@@ -13,12 +13,20 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], forwards: Callable[..., Any] | None) -> None:
         own = inspect.signature(function, eval_str=True).parameters
-        more = inspect.signature(forwards).parameters if forwards else {}
+        more = inspect.signature(forwards, eval_str=True).parameters if forwards else {}
         self._parameters = {name: x for name, x in own.items() if x.kind is not x.VAR_KEYWORD}
         self._parameters |= {name: x for name, x in more.items() if x.kind is x.KEYWORD_ONLY}
         self._kinds = {name: kinds.allowed(x.annotation) for name, x in self._parameters.items()}
         self._inputs = [x for x in self._parameters.values() if x.kind is not x.KEYWORD_ONLY]
         self.wants_site = "site" in self._parameters
+        self.absent = {n: x.name for n, x in enumerate(self._inputs) if x.annotation is None}
+        """The names of the inputs that are not supported, by position."""
+        self.choices = {
+            name: get_args(x.annotation)
+            for name, x in self._parameters.items()
+            if get_origin(x.annotation) is Literal
+        }
+        """For an attribute of which only some values are supported, those values."""
 
     def takes(self, attribute: str) -> bool:
         found = self._parameters.get(attribute)
