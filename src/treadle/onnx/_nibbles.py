@@ -14,7 +14,8 @@ INT4, UINT4 = map(helper.tensor_dtype_to_np_dtype, (TensorProto.INT4, TensorProt
 HOLDERS: dict[DType, DType] = {INT4: np.dtype(np.int8), UINT4: np.dtype(np.uint8)}
 """An array from `unpacked` has the same values when viewed as its holder."""
 
-_READERS = {"DequantizeLinear": (0, 2)}
+_GATHER = "com.microsoft.GatherBlockQuantized"
+_READERS = {"DequantizeLinear": (0, 2), _GATHER: (0, 3)}
 """The inputs to which it makes no difference how wide the integers are."""
 
 
@@ -46,7 +47,10 @@ def widened(graph: Graph) -> Graph:
     if not narrow:
         return graph
     others = set(_other_uses(graph))
-    wide = {name: Weight(x.view(HOLDERS[x.dtype])) for name, x in narrow.items() if name not in others}
+    # A gather takes uint8 to be packed. All values of 4 bits fit int8.
+    tables = {name for part in graph.walk() for x in part.nodes if x.operator == _GATHER for name in x.inputs}
+    holders = {name: np.int8 if name in tables else HOLDERS[x.dtype] for name, x in narrow.items()}
+    wide = {name: Weight(x.view(holders[name])) for name, x in narrow.items() if name not in others}
     return replace(graph, weights={**graph.weights, **wide})
 
 

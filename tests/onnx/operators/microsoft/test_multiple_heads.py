@@ -38,6 +38,8 @@ COS, SIN = np.cos(normal(12, 8)), np.sin(normal(12, 8))
     microsoft("MultiHeadAttention", X, K, V, BIAS, int32(5, 2), normal(2, 1, 3, 5), num_heads=2),
     microsoft("MultiHeadAttention", X, K, V, None, int32([1, 0, 1, 1, 0], [0, 1, 1, 1, 1]), num_heads=2),
     microsoft("MultiHeadAttention", X, *PAST, BIAS, num_heads=2),
+    microsoft("MultiHeadAttention", X, K, V, num_heads=2, unidirectional=1),
+    microsoft("MultiHeadAttention", X[:, :1], K, V, num_heads=2, unidirectional=1),
     microsoft("MultiHeadAttention", X, K[:, :3], V[:, :3], num_heads=2, unidirectional=1),
     microsoft(
         "MultiHeadAttention",
@@ -124,6 +126,17 @@ def grouped(length, past, ends, *more, packed=False, features=16, outputs=3, **a
 )
 def test_grouped_queries_agree(node):
     node.check_against_onnxruntime(1e-4)
+
+
+def test_queries_and_keys_are_normalized_by_head():
+    """onnxruntime does so only on a GPU."""
+    gains, plain = normal(2, 16), grouped(3, 4, [7], COS, SIN, do_rotary=1)
+    for name, gain in zip(("x0", "x1"), gains, strict=True):
+        heads = plain.feeds[name].reshape(1, 3, -1, 16)
+        heads = heads / np.sqrt(np.mean(heads**2, axis=-1, keepdims=True) + 0.1) * gain
+        plain.feeds[name] = heads.reshape(1, 3, -1)
+    normalizing = grouped(3, 4, [7], COS, SIN, *[None] * 5, *gains, do_rotary=1, qk_norm_epsilon=0.1)
+    normalizing.check(*plain.run(), tolerance=1e-4)
 
 
 def test_a_padded_prompt_gives_what_a_short_one_does():

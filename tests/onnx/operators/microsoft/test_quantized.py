@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 from tests.onnx.operators.nodes import Fixed, between, each, each_refusal, floats, ints, microsoft, normal
 
@@ -76,6 +76,19 @@ def blocked(bits, depth, block_size, zero_points=None, *more, dtype=np.float32):
 )
 def test_blocked_weights_agree(node):
     node.check_against_onnxruntime(1e-4)
+
+
+@pytest.mark.parametrize("kind", [TensorProto.INT4, TensorProto.UINT4])
+@pytest.mark.parametrize("with_zero_points", [False, True])
+@pytest.mark.parametrize(("gathered", "quantized"), [(0, 1), (2, 1), (1, 1)])
+def test_tables_of_4_bits_agree(kind, with_zero_points, gathered, quantized):
+    dtype, low = helper.tensor_dtype_to_np_dtype(kind), -8 * (kind == TensorProto.INT4)
+    data, zero_points = (Fixed(between(low, low + 16, 3, size, 5, dtype=dtype)) for size in (37, 3))
+    inputs = data, ints([[2, -1], [0, 1]]), Fixed(scales(3, 3, 5)), zero_points if with_zero_points else None
+    node = microsoft(
+        "GatherBlockQuantized", *inputs, block_size=16, gather_axis=gathered, quantize_axis=quantized
+    )
+    node.check_against_onnxruntime()
 
 
 def test_zero_points_count_beside_group_indices():
@@ -236,7 +249,10 @@ def test_softmax_follows_the_opset_that_it_names(opset):
         microsoft("MatMulNBits", normal(2, 32), unsigned(5, 1, 8), scales(5), K=32, N=5, block_size=32),
         "B must hold 5 rows of 16",
     ),
-    (microsoft("GatherBlockQuantized", unsigned(4, 8), ints([0]), scales(4, 1), gather_axis=1), "first axis"),
+    (
+        microsoft("GatherBlockQuantized", unsigned(4, 8), ints([0]), scales(4, 1), gather_axis=1),
+        "gathered on another",
+    ),
     (microsoft("QLinearConcat", *Y_LEVELS, A, axis=0), "each part takes"),
 )
 def test_misfits_are_refused(node, message):

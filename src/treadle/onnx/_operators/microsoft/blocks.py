@@ -1,11 +1,13 @@
 """Weights of 2, 4 or 8 bits, packed into bytes, with a scale and a zero point for each block."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, AxisError, DTypeError, ShapeError
 from treadle._graph.node import Shape
+from treadle._graph.shapes import with_axis
 from treadle._tensor.neural.common import rounded_once, widen
 from treadle.onnx._operators.common import axis_of, cast
 from treadle.onnx._operators.microsoft.common import check_shape, with_bias
@@ -23,13 +25,13 @@ def dequantize_blocks(
 ) -> Tensor:
     """Rows of `count` widened values, from `packed` of `[..., bytes]` and `scales` of `[..., blocks]`.
 
-    Zero points are floats, or packed like the values, or else the middle level. `block_of` names the block
-    of each value, where blocks are not runs of `block_size`.
+    Only uint8 is packed; int8 holds a level in each byte. Zero points that are left out are the middle level.
+    `block_of` names the block of each value, where blocks are not runs of `block_size`.
     """
     *rows, blocks = scales.shape
     scales = widen(scales)
     if zero_points is None:
-        zero_points = tr.full(scales.shape, 1 << (bits - 1), dtype=scales.dtype)
+        zero_points = tr.full(scales.shape, 0 if packed.dtype == tr.int8 else 1 << (bits - 1))
     elif zero_points.dtype == tr.uint8:
         zero_points = _unpacked(zero_points, bits)[..., :blocks]
     check_shape(zero_points, "the unpacked zero points", scales.shape)
@@ -43,9 +45,9 @@ def dequantize_blocks(
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
     """The lowest bits of a byte come first."""
-    if packed.dtype != tr.uint8:
-        raise DTypeError(f"packed values must be uint8, not {packed.dtype}")
-    if bits == 8:
+    if packed.dtype not in (tr.uint8, tr.int8):
+        raise DTypeError(f"quantized weights must be bytes, not {packed.dtype}")
+    if bits == 8 or packed.dtype == tr.int8:
         return packed
     codes = (packed[..., None] >> tr.asarray(list(range(0, 8, bits)), tr.uint8)) & ((1 << bits) - 1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
@@ -104,15 +106,34 @@ def blocked_gather(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    if data.ndim < 2 or axis_of(gather_axis, data.ndim) or axis_of(quantize_axis, data.ndim) != data.ndim - 1:
-        raise AxisError(
-            f"packed data is gathered on its first axis and quantized on its last, "
-            f"not with {gather_axis=} and {quantize_axis=} of shape {data.shape}"
+    """The loader gives int4 and uint4 as int8."""
+    gathered, quantized = axis_of(gather_axis, data.ndim), axis_of(quantize_axis, data.ndim)
+    count = data.shape[quantized]
+    if data.dtype == tr.uint8 and bits < 8:
+        if quantized != data.ndim - 1 or gathered == quantized:
+            raise AxisError(
+                "packed data is quantized on its last axis and gathered on another, "
+                f"not with {gather_axis=} and {quantize_axis=} of shape {data.shape}"
+            )
+        count *= 8 // bits
+    check_shape(scales, "scales", with_axis(data.shape, quantized, _count_blocks(count, block_size)))
+    inside = (indices >= -data.shape[gathered]) & (indices < data.shape[gathered])  # others give zeros
+
+    def take(x: Tensor) -> Tensor:
+        return tr.take(x, tr.where(inside, indices, 0), axis=gathered)
+
+    def widened(prepare: Callable[[Tensor], Tensor], axis: int) -> Tensor:
+        def rows(x: Tensor) -> Tensor:
+            return tr.moveaxis(prepare(x), axis, -1)
+
+        zeros = None if zero_points is None else rows(zero_points)
+        return tr.moveaxis(
+            dequantize_blocks(rows(data), rows(scales), zeros, bits, block_size, count), -1, axis
         )
-    count = data.shape[-1] * 8 // bits
-    check_shape(scales, "scales", (*data.shape[:-1], _count_blocks(count, block_size)))
-    inside = (indices >= -data.shape[0]) & (indices < data.shape[0])  # any other index gives zeros
-    rows = tr.where(inside, indices, 0)
-    zero_points = None if zero_points is None else zero_points[rows]
-    values = dequantize_blocks(data[rows], scales[rows], zero_points, bits, block_size, count)
-    return cast(tr.where(inside.reshape(indices.shape + (1,) * (data.ndim - 1)), values, 0), scales.dtype)
+
+    if gathered == quantized:
+        values = take(widened(lambda x: x, quantized))
+    else:  # only what is gathered is widened
+        values = widened(take, quantized if quantized < gathered else quantized - data.ndim)
+    inside = inside.reshape(indices.shape + (1,) * (data.ndim - gathered - 1))
+    return cast(tr.where(inside, values, 0), scales.dtype)
