@@ -143,5 +143,17 @@ def test_a_decoder_keeps_its_cache_with_few_plans(batch):
     assert tr.stats().plans_built - before <= 6
 
 
+def test_a_decoder_can_be_compiled_and_exported(tmp_path):
+    module, past = tr.onnx.load(decoder()), normal(1, 1, 4, 16)
+    feeds = {"ids": ints([[3]]), "mask": ints([[1] * 5]), "past.key": past, "past.value": -past}
+    inputs = tuple(map(tr.asarray, feeds.values()))
+    tr.onnx.export(module, inputs, tmp_path / "m.onnx", input_names=list(feeds))
+    exported = session(onnx.load(tmp_path / "m.onnx")).run(None, feeds)
+    expected = session(decoder()).run(None, feeds)
+    for compiled, written, want in zip(tr.jit(module)(*inputs), exported, expected, strict=True):
+        assert_allclose(compiled.numpy(), want, atol=1e-4)
+        assert_allclose(written, want, atol=1e-4)
+
+
 def test_scales_and_angles_are_not_trained():
     assert sorted(dict(tr.onnx.load(decoder()).named_parameters())) == ["gamma", "words"]

@@ -192,6 +192,14 @@ def test_lstms_agree(node):
     node.check_against_onnxruntime(1e-4)
 
 
+def test_padding_counts_as_zeros_in_the_range_of_an_lstm():
+    node = lstm(1, (), normal(1, 24), np.array([4, 2], np.int32))
+    padded = node.run()
+    node.feeds["x0"][2:, 1] = 0
+    node.check(*padded, tolerance=0)
+    node.check_against_onnxruntime(2e-3)
+
+
 IMAGE = unsigned(2, 3, 5, 7)
 
 

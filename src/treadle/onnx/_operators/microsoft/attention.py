@@ -58,8 +58,10 @@ def _attend(
         padding = cast(tr.where(_padding(mask, q.shape[0], keys), 0.0, mask_filter_value), widen(q).dtype)
         bias = padding if bias is None else bias + padding
     causal = bool(unidirectional) and queries > 1
-    if causal and (past or with_scores):
-        seen = tr.arange(keys) <= tr.arange(queries)[:, None] + (past[0].shape[2] if past else 0)
+    if causal and (past or with_scores or keys != queries):
+        row = tr.arange(queries)[:, None]
+        # In onnxruntime the last query sees all keys, even if they outnumber the queries.
+        seen = (tr.arange(keys) <= row + (past[0].shape[2] if past else 0)) | (row == queries - 1)
         bias = attention.as_bias(seen, q.dtype) if bias is None else tr.where(seen, bias, -math.inf)
         causal = False
     y = join_heads(attention.attend(q, k, v, bias, scale, causal))

@@ -5,7 +5,7 @@ from typing import Literal
 
 import treadle as tr
 from treadle import Tensor
-from treadle._errors import ArgumentError, ShapeError
+from treadle._errors import ArgumentError, ShapeError, TraceError
 from treadle._graph.sizes import greatest
 from treadle._tensor.functions.primitives import checked
 from treadle._tensor.neural import attention
@@ -107,8 +107,7 @@ def group_query_attention(
         elif prompt:
             position_ids = position_ids.reshape(-1)[:1]
         q, k = (rotary(x, position_ids, cos_cache, sin_cache, interleaved=rotary_interleaved) for x in (q, k))
-    # A lone sequence that fills its cache appends to it, which spares reading and writing all of it.
-    appends = prompt or (batch == 1 and integers(seqlens_k, "seqlens_k")[0] + 1 == room)
+    appends = prompt or (batch == 1 and _fills(seqlens_k, room))
     k, v = (_present(past, new, places, room, appends) for past, new in ((past_key, k), (past_value, v)))
 
     position = tr.arange(room)
@@ -146,6 +145,14 @@ def _heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, 
     if key.shape[:2] != query.shape[:2]:
         raise ShapeError(f"key {key.shape} must have the batch and the length of query {query.shape}")
     return list(map(split_heads, (query, key, value), counts, "QKV"))
+
+
+def _fills(last: Tensor, room: int) -> bool:
+    """Whether a lone sequence is known to fill its cache, so that appending spares a copy of all of it."""
+    try:
+        return integers(last, "seqlens_k")[0] + 1 == room
+    except TraceError:  # only a runner can stop to look
+        return False
 
 
 def _extended(x: Tensor, axis: int, size: int) -> Tensor:
