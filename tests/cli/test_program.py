@@ -7,7 +7,7 @@ import treadle as tr
 from treadle._backends.codegen import cache
 
 
-@pytest.mark.parametrize("command", ["run", "inspect", "bench", "check", "convert", "cache"])
+@pytest.mark.parametrize("command", ["run", "inspect", "bench", "check", "convert", "quantize", "cache"])
 def test_each_command_has_examples(treadle, command):
     assert f"treadle {command}" in treadle(command, "--help").out.split("Examples:")[1]
 

@@ -13,9 +13,10 @@ import numpy as np
 from treadle import _settings
 from treadle._storage import Array
 from treadle._tensor.files.atomic import replacing
+from treadle._tensor.files.paths import check_target
 from treadle.cli._inputs import complete_inputs
 from treadle.cli._output import Report, Table, lines, shape_text, some
-from treadle.cli._targets import check_target, files_read
+from treadle.cli._targets import files_read
 from treadle.onnx import Runner
 from treadle.onnx._interpreter import cut
 from treadle.onnx._loading import load_model

@@ -15,7 +15,7 @@ def _examples(*lines: str) -> str:
 
 
 app = typer.Typer(
-    help="Run, inspect, time and check ONNX models, and convert MXNet and Caffe2 models to ONNX.",
+    help="Run, inspect, time, check and quantize ONNX models, and convert MXNet and Caffe2 models to ONNX.",
     epilog="""\b
 Exit codes:
   0  success
@@ -55,6 +55,9 @@ Shapes = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(metavar="NAME", help="cpu, cuda or reference.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="By default, one for each usable core.")]
+Runs = Annotated[
+    int | None, typer.Option(min=1, help="Timed runs. By default, as many as fit in two seconds.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -121,9 +124,7 @@ def bench(
     inputs: Inputs = None,
     outputs: Outputs = None,
     shapes: Shapes = None,
-    runs: Annotated[
-        int | None, typer.Option(min=1, help="By default, as many as fit in two seconds.")
-    ] = None,
+    runs: Runs = None,
     warmup: Annotated[int, typer.Option(min=0, help="Untimed runs after the first.")] = 2,
     profile: Annotated[bool, typer.Option("--profile", help="List the steps by time.")] = False,
     top: Annotated[int, typer.Option(min=1, help="How many steps the table lists.")] = 20,
@@ -201,6 +202,45 @@ def convert(
 
     with reporting(as_json):
         show(_convert.convert(graph, weights, save, shapes or [], dtypes or [], static), as_json)
+
+
+class Weights(enum.StrEnum):
+    INT8 = "int8"
+    INT4 = "int4"
+
+
+@app.command(
+    epilog=_examples(
+        "quantize model.onnx inputs.npz -o model_int8.onnx",
+        "quantize model.onnx --weights int4 -o model_int4.onnx",
+        "quantize model.onnx --calibration samples/ -o model_int8.onnx",
+    )
+)
+def quantize(
+    model: Model,
+    save: Annotated[Path, typer.Option("--save", "-o", help="The ONNX file to write.")],
+    inputs: Inputs = None,
+    weights: Annotated[Weights, typer.Option(help="The type of the weights.")] = Weights.INT8,
+    calibration: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Typical inputs, for 8-bit activations: an .npz file or a folder of them. May be repeated.",
+        ),
+    ] = None,
+    shapes: Shapes = None,
+    runs: Runs = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Write a model with int8 or int4 weights. Compares its size, speed and outputs with the original's."""
+    from treadle.cli import _quantize
+
+    with reporting(as_json, None, threads):
+        report = _quantize.quantize(
+            model, inputs or [], save, weights.value, calibration or [], shapes or [], runs
+        )
+        show(report, as_json)
 
 
 class CacheAction(enum.StrEnum):

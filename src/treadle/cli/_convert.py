@@ -6,12 +6,12 @@ from pathlib import Path
 
 from treadle._errors import ArgumentError, printable
 from treadle._graph.dtypes import DType, as_dtype, float32
+from treadle._tensor.files.paths import check_target
 from treadle._tensor.functions import zeros
 from treadle._tensor.tensor import Tensor
 from treadle.cli._inputs import parse_shape
 from treadle.cli._inspect import declaration_data, declaration_table
 from treadle.cli._output import Report, lines, some
-from treadle.cli._targets import check_target
 from treadle.onnx import export
 from treadle.onnx._export.files import data_path_of
 from treadle.onnx._export.paths import NotGeneralError

@@ -9,9 +9,10 @@ import numpy as np
 from treadle._errors import ArgumentError
 from treadle._storage import Array
 from treadle._tensor.files import save
+from treadle._tensor.files.paths import check_target
 from treadle.cli._inputs import read_inputs
 from treadle.cli._output import Report, Table, lines, shape_text
-from treadle.cli._targets import check_target, files_read
+from treadle.cli._targets import files_read
 from treadle.onnx import Runner
 from treadle.onnx._loading import load_model
 

@@ -96,9 +96,12 @@ def external_files(path: Path, kind: type[ModelProto | TensorProto]) -> set[Path
     """The files in which a model or a tensor keeps data, whether or not any node needs it."""
     if not os.path.isfile(path):  # a pipe cannot be read twice
         return set()
-    proto = read(path)[0] if kind is ModelProto else _tensor_proto(path)
+    return files_named(read(path)[0] if kind is ModelProto else _tensor_proto(path), path.parent)
+
+
+def files_named(proto: Message, folder: Path) -> set[Path]:
     entries = [entry for tensor in _tensors_in(proto) for entry in tensor.external_data]
-    return {path.parent / os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
+    return {folder / os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
 
 
 def _tensors_in(message: Message) -> Iterator[TensorProto]:

@@ -1,7 +1,7 @@
 """File names from users, and the operating system's complaints about them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +16,18 @@ def as_path(name: str, path: PathLike) -> Path:
     if "\0" in str(path):
         raise ArgumentError(f"{name}: the path {str(path)!r} holds a null character")
     return Path(path)
+
+
+def check_target(option: str, target: Path | None, sources: Iterable[Path]) -> None:
+    """Refuse a target that is one of `sources`, under any name."""
+    # A save resolves the path in this way, and so gets through "missing/../model.onnx".
+    if target is None or not os.path.exists(real := os.path.realpath(target)):
+        return
+    for source in sources:
+        if os.path.exists(source) and os.path.samefile(source, real):
+            raise ArgumentError(
+                f"{option}: writing {target} would replace {source}, which is an input; save to another file"
+            )
 
 
 @contextmanager
