@@ -226,4 +226,5 @@ ELSEWHERE = {
     *("__array_namespace_info__", "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
     *("custom_gradient", "grad", "no_grad", "value_and_grad"),
     *("eval", "explain", "host_call", "jit", "load", "save", "settings", "stats"),
+    *("scan", "while_loop"),
 }
