@@ -14,6 +14,7 @@ from treadle._backends import Plans
 from treadle._backends.codegen.frame import CALL
 from treadle._backends.cpu import compiled, executable, teamwork
 from treadle._backends.cpu.launch import Table
+from treadle._backends.turns import turns
 from treadle._compiler.arena import Arena
 from treadle._graph.sizes import late, round_up
 from treadle._storage import Buffer
@@ -65,6 +66,14 @@ def guarded(end):
         words = [Table(copied, (x.make, *x.recipe)) if type(x) is Table else x for x in launch.arguments]
         return replace(launch, arguments=[launch.scratch_bytes, len(words), *words])
 
+    def in_the_space(buffer, array, owned=True):
+        is_view = not owned and 0 <= array.ctypes.data - space.address < SPACE  # a loop writes through these
+        initialise(buffer, array if is_view else space.copy(array), owned)
+
+    def turn_by_turn(plan, loop, count, inputs, made, _):
+        for given, rows in turns(loop, count, inputs, made):
+            plan.run(given, rows)
+
     def copied(make, *recipe):
         return space.copy(make(*recipe))
 
@@ -80,9 +89,8 @@ def guarded(end):
             call(plan, bases, record.ctypes.data, 1)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            Buffer, "__init__", lambda x, array, owned=True: initialise(x, space.copy(array), owned)
-        )
+        patch.setattr(Buffer, "__init__", in_the_space)
+        patch.setattr(executable.NativePlan, "repeat", turn_by_turn)
         # No two temporaries share a block, unless one is computed in the other's place.
         apart = late(functools.cache(lambda _, sizes: (*map(space.take, sizes), 0)))
         patch.setattr(Arena, "offsets", lambda arena: apart(arena, tuple(arena._sizes)))

@@ -50,12 +50,22 @@ def bad_index(index):
             tr.eval(action())
 
 
+def recurrence(layer):
+    def gradient(device):
+        with tr.settings(device=device):
+            tr.random.seed(0)
+            model, x = layer(5, 19, bidirectional=True), tr.random.normal(shape=(4, 3, 5))
+            return tr.grad(lambda x: model(x, lengths=[4, 1, 2])[0].sum())(x).numpy()
+
+    np.testing.assert_allclose(gradient("cpu"), gradient("reference"), atol=1e-4)
+
+
 def cases():
     yield from ((test_random_graphs.check, 10**6 + seed) for seed in range(GRAPHS))
     for test in test_products.test_matmul, test_products.test_convolution_and_its_gradients:
         yield from ((test, None, *row) for row in test.pytestmark[0].args[1])
     yield from [(attention, 197, 20), (transposition, 131, 77), (bad_index, 50), (bad_index, -51)]
-    yield (repaired_convolution,)
+    yield from [(repaired_convolution,), (recurrence, tr.nn.LSTM), (recurrence, tr.nn.GRU)]
 
 
 def run_guarded(name):

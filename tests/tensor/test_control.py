@@ -1,5 +1,6 @@
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import treadle as tr
 from treadle import nn
+from treadle._backends.cpu.executable import NativePlan
 from treadle._tensor import trees
 from treadle.nn import functional
 
@@ -43,6 +45,13 @@ CELLS = {
     "custom": lambda scan, w: lambda h, x: (tr.tanh(reversed_gradient(h) @ w) + x, h),
     "softmax": lambda scan, w: lambda h, x: (functional.softmax(h @ w + x, -1), h @ w),
     "vector": lambda scan, w: lambda h, x: (h * 0.5 + tr.tanh(h[0] @ w) + x, h[1]),
+    "gathering": lambda scan, w: (
+        lambda h, x: (
+            tr.tanh(h + w[x.argmax(1)] * w[:, x[0].argmin()] + w[x[2].argmin(), 1:2]),
+            h[x[1, :3].argmax()],
+        )
+    ),
+    "first used off the tape": lambda scan, w: lambda h, x: (tr.no_grad()(tr.sin)(w[0]) * h + w[1] * x, h),
     "nested": nested,
 }
 
@@ -70,7 +79,7 @@ def test_scan_and_its_gradients_are_those_of_the_unrolled_loop(name, reverse, wr
         assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["elman", "swapping", "nested"])
+@pytest.mark.parametrize("name", ["elman", "swapping", "gathering", "nested"])
 def test_scan_has_a_second_derivative(name):
     def curvature(scan):
         return tr.grad(lambda *x: (tr.grad(objective(scan, name))(*x) ** 2).sum(), (0, 2))(*operands(3))
@@ -198,6 +207,19 @@ def test_an_endless_loop_takes_ctrl_c():
     assert count(12) == 12
 
 
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.state = tr.zeros(3)
+
+    def forward(self, x):
+        self.state = self.state + x
+        return self.state
+
+
+STATISTICS, REMEMBERING = nn.BatchNorm1d(3), Remembering()
+
+
 def writes_outside(carry, x, outside=tr.zeros(3)):  # noqa: B008
     outside[0] = 1
     return carry, None
@@ -211,9 +233,99 @@ def writes_outside(carry, x, outside=tr.zeros(3)):  # noqa: B008
         (lambda carry, x: carry, "must return a pair"),
         (lambda carry, x: (carry if x[0] > 0 else x, None), "tr.where"),
         (writes_outside, "may write only"),
+        (lambda carry, x: (carry, STATISTICS(tr.stack([x, carry]))), r"eval\(\)"),
+        (lambda carry, x: (carry, REMEMBERING(x)), "assigns `Remembering.state`"),
+        (3, "must be a function"),
         (lambda carry, x: (carry, x.fill(0)), "may write only"),
     ],
 )
 def test_a_body_that_cannot_be_repeated_is_refused(f, message):
     with pytest.raises(tr.TreadleError, match=message):
         tr.scan(f, tr.zeros(3), tr.ones((4, 3)))
+    assert not STATISTICS.running_mean.any() and not REMEMBERING.state.any()
+
+
+def test_a_tensor_that_escapes_the_body_has_no_value():
+    seen = []
+    tr.scan(lambda carry, x: (carry, seen.append(x)), 0.0, tr.ones(4))
+    with pytest.raises(tr.TraceError, match="body of a loop"):
+        seen[0].item()
+
+
+@pytest.mark.parametrize("dtype", [tr.int8, tr.uint32, tr.bfloat16, tr.float64], ids=str)
+def test_a_number_takes_the_dtype_that_is_carried(dtype):
+    last, _ = tr.scan(lambda carry, _: (1, None), tr.zeros((), dtype=dtype), length=2)
+    assert (last.dtype, last.item()) == (dtype, 1)
+
+
+def test_while_loop_has_a_gradient_under_jit_if_no_input_decides_its_turns():
+    def power(a):
+        return tr.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] * a), (0, 1.0))[1]
+
+    assert tr.jit(tr.grad(power))(tr.asarray(2.0)).item() == 12
+
+
+def test_a_custom_gradient_may_be_alone_in_reading_a_parameter():
+    scale = nn.Parameter(tr.asarray(2.0))
+    scaled = tr.custom_gradient(lambda x: (x * 1, lambda g: g * scale))
+    assert tr.grad(lambda x: tr.scan(lambda c, _: (scaled(c), None), x, length=3)[0])(1.0).item() == 8
+
+
+@pytest.mark.parametrize("dtype", [tr.float16, tr.bfloat16], ids=str)
+def test_a_half_gradient_adds_up_in_float32(dtype):
+    def total(w):
+        return tr.scan(lambda c, i: (c, w[i] + w * 2), 0, tr.zeros(4096, dtype=tr.int64))[1].sum()
+
+    assert tr.grad(total)(tr.ones(2, dtype=dtype)).tolist() == [4 * 4096, 2 * 4096]
+
+
+@pytest.mark.parametrize(
+    "read", [lambda x, i: x[i], lambda x, i: x[i, 1:], lambda x, i: x.T[:, i] * x[i - 1]]
+)
+def test_the_gradient_of_reading_a_row_touches_only_that_row(read, monkeypatch):
+    def total(x):
+        return tr.scan(lambda c, i: (tr.sin(c + read(x, i).sum()), None), 0.0, tr.arange(x.shape[0]))[0]
+
+    sizes, repeat = [], NativePlan.repeat
+
+    def watched(body, *arguments):
+        sizes.extend(body._concrete(step.size) for step in body._steps)
+        repeat(body, *arguments)
+
+    monkeypatch.setattr(NativePlan, "repeat", watched)
+    with tr.settings(device="cpu"):
+        assert tr.grad(total)(tr.ones((1000, 8))).any()
+    assert max(sizes) <= 8
+
+
+def test_a_scan_over_modules_trains_under_fit():
+    class Summing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.dropout, self.head = nn.GRUCell(3, 8), nn.Dropout(0.05), nn.Linear(8, 1)
+
+        def forward(self, x):
+            first, rows = tr.zeros((x.shape[0], 8)), x.swapaxes(0, 1)
+            return self.head(tr.scan(lambda h, row: (self.cell(self.dropout(row), h), None), first, rows)[0])
+
+    tr.random.seed(0)
+    model, x = Summing(), normal(100, 6, 3)
+    y = x.sum((1, 2))[:, None] / 4
+    optimizer, batches = tr.optim.Adam(model.parameters(), 0.03), tr.data.DataLoader((x, y), 32)
+    tr.training.fit(model, optimizer, nn.MSELoss(), batches, epochs=15)
+    assert functional.mse_loss(model.eval()(x), y).item() < y.var() / 10
+
+
+def test_a_memory_limit_changes_no_bit():
+    function = tr.grad(objective(tr.scan, "elman"))
+    wanted = function(*operands(20_000)).numpy()
+    with tr.settings(memory_limit=1 << 20):
+        assert_array_equal(function(*operands(20_000)).numpy(), wanted)
+
+
+def test_threads_may_run_loops_at_once():
+    def run(turns):
+        return tr.grad(objective(tr.scan, "elman"))(*operands(turns)).numpy()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_array_equal(list(pool.map(run, range(20, 60))), list(map(run, range(20, 60))))

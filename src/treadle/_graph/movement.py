@@ -189,6 +189,13 @@ def full(shape: Shape, value: float, dtype: DType) -> Node:
     return broadcast(constant(value, dtype), shape)
 
 
+def is_zeros(x: Node) -> bool:
+    """Whether it is a stored scalar 0, however that is spread."""
+    while isinstance(x.operation, Movement):
+        x = x.inputs[0]
+    return x.buffer is not None and not x.shape and not x.buffer.array
+
+
 def positions(shape: Shape, axis: int) -> Node:
     """Each element's position along `axis`, shaped to broadcast against `shape`."""
     return reshape(Iota(shape[axis])(), with_axis((1,) * len(shape), axis, shape[axis]))

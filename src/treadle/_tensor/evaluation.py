@@ -80,7 +80,10 @@ def _settle(nodes: Sequence[Node], buffers: Sequence[Buffer]) -> None:
 def _pin(roots: list[Node]) -> None:
     """What depends on nothing but symbolic sizes has a value, once those are pinned."""
     if any(root.fed for root in roots):
-        raise TraceError("this tensor escaped from a trace that failed, so it has no value")
+        raise TraceError(
+            "this tensor escaped from the body of a loop, or from a trace that failed, so it has no value; "
+            "return it from the function instead"
+        )
     for root, pinned in zip(roots, resized([], roots, int)[1], strict=True):
         root.operation, root.inputs = pinned.operation, pinned.inputs
         root.shape, root.backlog = pinned.shape, pinned.backlog

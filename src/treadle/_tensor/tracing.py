@@ -31,6 +31,8 @@ class Trace:
 
     exporting = False
     """Whether its graph is to be written down, so that it is worth saying what a loop stands for."""
+    repeated = False
+    """Whether it is the body of a loop."""
 
     def __init__(self, symbols: Symbols | None = None) -> None:
         self.symbols, self._guards_before = symbols or Symbols(), 0
@@ -94,6 +96,10 @@ def is_tracing() -> bool:
 
 def is_exporting() -> bool:
     return (trace := TRACE.get()) is not None and trace.exporting
+
+
+def is_repeating() -> bool:
+    return (trace := TRACE.get()) is not None and trace.repeated
 
 
 def read_sizes(x: Tensor) -> Sequence[int]:

@@ -11,7 +11,10 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from treadle._errors import TraceError
 from treadle._tensor import tracing, trees
+from treadle._tensor.modes import TRACE
+from treadle._tensor.tensor import Tensor
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _ABSENT = object()
@@ -51,6 +54,17 @@ def _is_news(module: object, name: str, value: object) -> bool:
     return not is_property and getattr(module, name, _ABSENT) is not value
 
 
+def _refuse_state(module: object, name: str, value: object) -> None:
+    """A body is traced once, so each turn would read the tensor that was there before the loop."""
+    old = getattr(module, name, None)
+    tensors = [x for x in trees.flatten(old)[0] if isinstance(x, Tensor)]
+    if old is not value and any(x._trace is not TRACE.get() for x in tensors):
+        raise TraceError(
+            f"the body of a loop reads and then assigns `{type(module).__name__}.{name}`, which the next "
+            "turn would not see; put it in the carry"
+        )
+
+
 class Watch:
     def __init__(self) -> None:
         self._met: set[tuple[int, str]] = set()
@@ -72,6 +86,8 @@ class Watch:
     def write(self, module: object, name: str, value: object) -> None:
         if name == "_parameters" and name not in attributes(module):
             self._made.add(id(module))
+        if (id(module), name) in self._met and tracing.is_repeating():
+            _refuse_state(module, name, value)
         if isinstance(value, _PLAIN) and name in attributes(module):
             first = not self._writes
             self._writes[id(module), name] = weakref.ref(module), name, value

@@ -19,9 +19,9 @@ from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import (
     Broadcast,
     Iota,
-    Movement,
     Reshape,
     Update,
+    is_zeros,
     move_axis,
     narrow,
     pad,
@@ -93,7 +93,7 @@ def _composite(composite: Composite, x: Node, *others: Node) -> Rule | None:
 @_rule.register
 def _recurrent(recurrent: Recurrent, computed: Node, *inputs: Node) -> Rule:
     given = zip(recurrent.operands, inputs, strict=True)
-    zeros = [name for name, x in given if name.startswith("initial") and _is_zero(_unmoved(x))]
+    zeros = [name for name, x in given if name.startswith("initial") and is_zeros(x)]
 
     def natively(computed: Node, *inputs: Node) -> Node:
         operands = {name: x for name, x in zip(recurrent.operands, inputs, strict=True) if name not in zeros}
@@ -110,12 +110,6 @@ def _recurrent(recurrent: Recurrent, computed: Node, *inputs: Node) -> Rule:
         return where(cast(taken, bool_), result, initial)
 
     return natively
-
-
-def _unmoved(x: Node) -> Node:
-    while isinstance(x.operation, Movement):
-        x = x.inputs[0]
-    return x
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

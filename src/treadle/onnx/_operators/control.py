@@ -7,13 +7,16 @@ values: one that carries a sequence or a changing shape, or that branches, is un
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import gt
 
 import treadle as tr
-from treadle._errors import FormatError, ShapeError, TreadleError
-from treadle._graph.sizes import least
+from treadle._errors import FormatError, ShapeError, TraceError, TreadleError
+from treadle._graph.sizes import least, surely
 from treadle._limits import MOST_ITERATIONS, check_count
-from treadle._tensor import loops
+from treadle._tensor import loops, tracing
+from treadle._tensor.functions.primitives import checked
 from treadle._tensor.loops import Tensors, UnsteadyError
+from treadle._tensor.modes import RECORDING
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._model import Declaration, Value
 from treadle.onnx._operators.common import axis_of, check_rank, integer, integers, scalar, truth
@@ -72,14 +75,26 @@ def loop(
         with suppress(TreadleError):  # if the fault is the model's, unrolling meets it again
             results = _planned_once(body, least(count, MOST_ITERATIONS), going, _tensors(initial), fixed)
         if results:
-            if count > MOST_ITERATIONS and results[0]:
-                raise _endless()
-            return tuple(results[2:])
+            flag, counter, *outputs = results
+            return tuple(_ended(flag, counter, outputs) if surely(gt, count, MOST_ITERATIONS) else outputs)
     return _unrolled(body, count, going, initial, 1 if fixed and count > MOST_ITERATIONS else MOST_ITERATIONS)
+
+
+def _ended(flag: Tensor, counter: Tensor, outputs: Tensors) -> Tensors:
+    """The outputs, unless it was the limit that stopped the loop."""
+    try:
+        if flag:
+            raise _endless()
+    except TraceError:  # the flag cannot be read here, so the plan checks the counter as an index
+        within = checked(counter.reshape(()) * flag, MOST_ITERATIONS, wrap=False) >= 0
+        return [tr.where(within, x, tr.zeros_like(x)) for x in outputs]
+    return outputs
 
 
 def _planned_once(body: Subgraph, count: int, going: Tensor, initial: Tensors, fixed: bool) -> list[Tensor]:
     """The last condition and counter, and then the outputs."""
+    if not fixed and RECORDING.get() and tracing.is_repeating():
+        raise UnsteadyError("its gradient needs its number of turns, so the loop around it is unrolled")
 
     def step(given: Tensors, _: Tensors) -> tuple[Tensors, Tensors]:
         flag, counter, *carried = given
@@ -98,7 +113,7 @@ def _unrolled(
     body: Subgraph, count: int, going: Tensor, initial: Sequence[Value], limit: int
 ) -> tuple[Value, ...]:
     carried, rows = list(initial), []
-    for turn in range(count):
+    for turn in range(limit + 1 if count > limit else count):
         if not truth(going, "cond"):
             break
         if turn == limit:
