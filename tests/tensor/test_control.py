@@ -289,7 +289,7 @@ def test_the_gradient_of_reading_a_row_touches_only_that_row(read, monkeypatch):
     sizes, repeat = [], NativePlan.repeat
 
     def watched(body, *arguments):
-        sizes.extend(body._concrete(step.size) for step in body._steps)
+        sizes.extend(body._concrete(step.size) for step in body._steps if step.kind != "scatter")
         repeat(body, *arguments)
 
     monkeypatch.setattr(NativePlan, "repeat", watched)

@@ -1,6 +1,7 @@
 """Attention over `[..., heads, length, features]`, fused or in steps."""
 
 import math
+from typing import Any
 
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph import dtypes
@@ -8,6 +9,7 @@ from treadle._graph.composites import Attention, MaskedScores, MaskedSoftmax
 from treadle._graph.dtypes import DType
 from treadle._graph.matmul import Matmul
 from treadle._tensor import functions as xp
+from treadle._tensor.control import scan
 from treadle._tensor.conversion import cast
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import filled, iota
@@ -68,23 +70,28 @@ def mix(weights: Tensor, value: Tensor) -> Tensor:
 
 
 def remember(
-    state: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, rate: Tensor | None
-) -> list[Tensor]:
-    """The states of linear attention, as `[..., key features, value features]`, around every token.
+    state: Tensor, query: Tensor, key: Tensor, value: Tensor, keep: Tensor | None, rate: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Linear attention: the last state, and along a first axis of time, the answers and the states.
 
-    A token first scales the state's rows by `keep`. With a `rate`, it then writes only that part of the
+    A state is `[..., key features, value features]`, and the others have time as their last axis but one. A
+    token first scales the state's rows by `keep`. With a `rate`, it then writes only that part of the
     difference between its value and what its key recalls: the delta rule.
     """
-    states = [state]
-    for time in range(key.shape[-2]):
-        address, written = key[..., time : time + 1, :], value[..., time : time + 1, :]
-        if keep is not None:
-            state = state * keep[..., time, :, None]
-        if rate is not None:
-            written = (written - address @ state) * rate[..., time : time + 1, :]
+
+    def step(state: Tensor, token: list[Any]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        asked, address, written, kept, share = token
+        address, written = address[..., None, :], written[..., None, :]
+        if kept is not None:
+            state = state * kept[..., None]
+        if share is not None:
+            written = (written - address @ state) * share[..., None, :]
         state = state + address.mT * written
-        states.append(state)
-    return states
+        return state, (asked @ state, state)
+
+    tokens = [None if x is None else xp.moveaxis(x, -2, 0) for x in (query, key, value, keep, rate)]
+    last, (answers, states) = scan(step, state, tokens)
+    return last, answers, states
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:

@@ -187,15 +187,11 @@ def linear_attention(
         )
     keep = None if decay is None else tr.exp(split_heads(widen(decay), heads, "decay"))
     rate = None if beta is None else widen(beta).mT[..., None]
-    states = attention.remember(widen(past_state), k, v, keep, rate)
     # The query heads that share a state are the rows of one product.
     asked = split_axis(q * (scale or attention.default_scale(q)), 1, heads, readers // heads)
-    answers = [asked[:, :, :, time] @ state for time, state in enumerate(states[1:])]
-    y = tr.stack(answers, axis=1) if length else tr.zeros((0,))
-    results = [
-        cast(y.reshape(batch, length, readers * v.shape[3]), query.dtype),
-        cast(states[-1], past_state.dtype),
-    ]
+    last, answers, states = attention.remember(widen(past_state), asked, k, v, keep, rate)
+    y = tr.moveaxis(answers, 0, 1).reshape(batch, length, readers * v.shape[3])
+    results = [cast(y, query.dtype), cast(last, past_state.dtype)]
     if site.outputs > 2:
-        results.append(cast(tr.stack(states, axis=1)[:, 1:], past_state.dtype))
+        results.append(cast(tr.moveaxis(states, 0, 1), past_state.dtype))
     return tuple(results)
