@@ -107,7 +107,8 @@ def test_every_number_of_turns_shares_a_few_plans(wrap):
 
 
 def test_only_the_product_with_the_carry_is_left_in_the_loops():
-    steps = tr.explain(tr.grad(objective(tr.scan, "elman")), *operands()).steps
+    with tr.settings(device="cpu"):
+        steps = tr.explain(tr.grad(objective(tr.scan, "elman")), *operands()).steps
     assert [step.operations.count("contract") for step in steps if step.kind == "loop"] == [1, 1]
 
 
@@ -240,7 +241,7 @@ def writes_outside(carry, x, outside=tr.zeros(3)):  # noqa: B008
     ],
 )
 def test_a_body_that_cannot_be_repeated_is_refused(f, message):
-    with pytest.raises(tr.TreadleError, match=message):
+    with tr.settings(device="cpu"), pytest.raises(tr.TreadleError, match=message):
         tr.scan(f, tr.zeros(3), tr.ones((4, 3)))
     assert not STATISTICS.running_mean.any() and not REMEMBERING.state.any()
 
