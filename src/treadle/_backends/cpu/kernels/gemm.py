@@ -24,6 +24,8 @@ MOST_ROWS = 256
 ROW_BLOCK_BYTES = 1 << 19
 ITEMS_EACH = 8
 CACHED_BYTES = 1 << 18
+FETCHED_BYTES = 24
+"""Of `b` in a cycle. With few rows, that is what takes the time."""
 SHORT_BLOCK = 10
 """In tiles. So few are one strip, which spares them a sliver of a last one."""
 STRIP_DEPTH = 256
@@ -91,6 +93,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     arguments = [*sizes, depths, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth + formula.cycles)
+    cycles += batches * panels * width * depth * dtype.itemsize // FETCHED_BYTES
     kernel = code(emit, target, dtype, formula, grid.operands)
     return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch)
 
