@@ -27,7 +27,7 @@ from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import positions, reshape
 from treadle._graph.node import Gradients, Node, Signature
 from treadle._graph.reduction import Reduce, total
-from treadle._graph.shapes import with_axis
+from treadle._graph.shapes import broadcast_shapes, with_axis
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -213,7 +213,7 @@ class Attention(Composite):
     causal: bool = False
     costly = True
 
-    def expand(self, query: Node, key: Node, value: Node, bias: Node | None = None) -> Node:
+    def infer(self, query: Node, key: Node, value: Node, bias: Node | None = None) -> Signature:
         _like_float("attention", query)
         if min(query.ndim, key.ndim, value.ndim) < 2 or (key.shape[-1], key.shape[-2]) != (
             query.shape[-1],
@@ -222,6 +222,12 @@ class Attention(Composite):
             raise ShapeError(
                 f"attention: query {query.shape}, key {key.shape} and value {value.shape} do not fit"
             )
+        if bias is None and query.dtype == key.dtype == value.dtype:
+            batch = broadcast_shapes("attention", [x.shape[:-2] for x in (query, key, value)])
+            return (*batch, query.shape[-2], value.shape[-1]), query.dtype
+        return self.expand(query, key, value, bias).shape, query.dtype
+
+    def expand(self, query: Node, key: Node, value: Node, bias: Node | None = None) -> Node:
         masked = self.causal or bias is not None
         scores = (MaskedScores() if masked else Matmul())(widen(query), swap(widen(key))) * self.scale
         if bias is not None:

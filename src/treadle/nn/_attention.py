@@ -11,6 +11,7 @@ import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Shape
+from treadle._tensor.functions.primitives import narrowed, reshaped, transposed
 from treadle._tensor.neural import attention
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
@@ -20,6 +21,8 @@ from treadle.nn._layer import Layer
 from treadle.nn._linear import Linear
 from treadle.nn._module import Module
 from treadle.nn._normalization import LayerNorm
+
+_BY_HEAD = (0, 2, 1, 3)
 
 
 class MultiheadAttention(Layer):
@@ -104,7 +107,7 @@ class MultiheadAttention(Layer):
             inputs[1:] = (tr.where(seen[..., None], x, 0) for x in inputs[1:])
         q, k, v = self._project(*inputs)
         k, v = self._extend(k, self.bias_k), self._extend(v, self.bias_v)
-        q, k, v = (x.reshape(*x.shape[:2], heads, self.head_dim).swapaxes(1, 2) for x in (q, k, v))
+        q, k, v = (transposed(reshaped(x, (*x.shape[:2], heads, self.head_dim)), _BY_HEAD) for x in (q, k, v))
         if bias is not None and extra_keys:
             bias = functional.pad(bias, (0, extra_keys))
 
@@ -117,7 +120,7 @@ class MultiheadAttention(Layer):
             weights = weights if batched else weights[0]
         else:
             mixed = functional.scaled_dot_product_attention(q, k, v, bias, dropout, causal)
-        result = self.out_proj(mixed.swapaxes(1, 2).reshape(batch, queries, self.embed_dim))
+        result = self.out_proj(reshaped(transposed(mixed, _BY_HEAD), (batch, queries, self.embed_dim)))
         return result.swapaxes(0, 1).copy() if swapped else result if batched else result[0], weights
 
     def _check(self, query: Tensor, key: Tensor, value: Tensor) -> bool:
@@ -142,7 +145,7 @@ class MultiheadAttention(Layer):
         thirds = [slice(part * self.embed_dim, (part + 1) * self.embed_dim) for part in range(3)]
         if weight is not None and query is key is value:
             packed = functional.linear(query, weight, bias)
-            return [packed[..., third] for third in thirds]
+            return [narrowed(packed, 2, third.start, third.stop) for third in thirds]
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         return [
             functional.linear(
