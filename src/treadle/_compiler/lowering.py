@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle._compiler import convolutions, products
+from treadle._compiler import convolutions, products, quantized
 from treadle._compiler.loops import lower_body
 from treadle._compiler.operations import Contiguous, Machine, Merge, Slide
 from treadle._compiler.simplify import expand, share, simplify
@@ -39,6 +39,8 @@ def lower(outputs: Sequence[Node], machine: Machine) -> list[Node]:
             )
             return _argsort(x, operation.axis) if packs else cast(operation(x), node.dtype)
         if isinstance(operation, Matmul | Conv | ConvTranspose | ConvWeightGradient):
+            if exact := quantized.product(node, machine):
+                return exact
             wide = [cast(x, _product_dtype(x.dtype)) for x in node.inputs]
             return cast(_product(node, wide[0], wide[1], machine), node.dtype)
         if isinstance(operation, Reduce | Scatter | Pool | PoolArgMax):

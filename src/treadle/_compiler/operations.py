@@ -12,6 +12,9 @@ from treadle._graph.shapes import broadcast_shapes
 from treadle._graph.sizes import ceiling
 from treadle._graph.windows import Window
 
+Quads = Literal["full", "modest"]
+"""The range of signed bytes: modest ones lie within -64 and 64."""
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -68,10 +71,16 @@ class Contract(Operation):
     depth_axes: int
     columns: int
     absorbing: Absorbing | None = None
+    quads: Quads | None = None
+    """If given, `a` is unsigned bytes, and each int32 of the other holds four signed ones."""
+
+    @property
+    def name(self) -> str:
+        return "contract_bytes" if self.quads else "contract"
 
     def infer(self, a: Node, packed: Node) -> Signature:
         rows = broadcast_shapes("contract", [a.shape[: a.ndim - self.depth_axes], packed.shape[:-3]])
-        return (*rows, self.columns), a.dtype
+        return (*rows, self.columns), packed.dtype
 
 
 @dataclass(frozen=True, slots=True)

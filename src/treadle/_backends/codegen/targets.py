@@ -43,14 +43,20 @@ FORCED: ContextVar[Target | None] = ContextVar("treadle.target", default=None)
 
 
 @functools.cache
-def host() -> Target:
+def features() -> frozenset[str]:
+    """This processor's, by LLVM's names."""
     with Deferred():  # llvmlite frees its objects in Python
-        features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
-    if all(features.get(name) for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+
+
+@functools.cache
+def host() -> Target:
+    if features() >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}:
         return TARGETS["avx512"]
-    if features.get("avx2") and features.get("fma"):
+    if features() >= {"avx2", "fma"}:
         return TARGETS["avx2"]
-    return TARGETS["neon" if triple.startswith(("aarch64", "arm64")) else "sse2"]
+    with Deferred():
+        return TARGETS["neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse2"]
 
 
 def current() -> Target:

@@ -16,6 +16,7 @@ from treadle._compiler.operations import Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
 from treadle._graph.dtypes import DType, int64, uint8
+from treadle._graph.movement import along
 from treadle._graph.sizes import ceiling, late, round_up
 
 DEPTH_BLOCK = 512
@@ -56,8 +57,8 @@ class Sizes(NamedTuple):
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     formula, views = formula_of(step)
     (a, b), lead = step.operands, len(step.shape) - 1
-    assert a.storage is not None and isinstance(step.operation, Contract)
-    dtype, columns = a.storage.dtype, step.shape[-1]
+    assert b.storage is not None and isinstance(step.operation, Contract)
+    dtype, columns = b.storage.dtype, step.shape[-1]
     panels, depth, width = b.shape[-3:]
     batch_axes = [axis for axis in range(lead) if b.strides[axis]]
     row_axes = [axis for axis in range(lead) if not b.strides[axis]]
@@ -88,8 +89,11 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         target_stride=target_stride,
     )
 
-    depths = multiply.offsets(a.shape[lead:], a.strides[lead:])
-    routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing)
+    terms = a.crop(along(a.shape, len(a.shape) - 1, range(0, a.shape[-1], 4))) if step.operation.quads else a
+    depths = multiply.offsets(terms.shape[lead:], terms.strides[lead:])
+    routines = multiply.routines(
+        target, dtype, width, columns, step.operation.absorbing, step.operation.quads
+    )
     arguments = [*sizes, depths, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth + formula.cycles)

@@ -6,6 +6,8 @@
 an image. `b` and `sums` are a whole number of vectors wide. Each sum is made in the order of k, whichever
 tile it falls in. Meanwhile the routine prefetches from `ahead`, in steps of `pace` bytes.
 
+With `quads`, each term is four products of bytes, and the offsets count bytes.
+
 Where zeros are `absorbing`, a tile that comes out with a NaN is made again without their terms.
 """
 
@@ -19,7 +21,9 @@ from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, multiply_add, select
+from treadle._backends.cpu.kernels.quads import add_quads, instructions
 from treadle._backends.cpu.launch import Table, code
+from treadle._compiler.operations import Quads
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import DType, int64, uint8
 from treadle._graph.sizes import ceiling, late
@@ -43,10 +47,15 @@ class Product(NamedTuple):
 
 
 def routines(
-    target: Target, dtype: DType, width: int, columns: int, absorbing: Absorbing | None = None
+    target: Target,
+    dtype: DType,
+    width: int,
+    columns: int,
+    absorbing: Absorbing | None = None,
+    quads: Quads | None = None,
 ) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
-    every = tuple(_routines(target, dtype, absorbing).items())
+    every = tuple(_routines(target, dtype, absorbing, quads and instructions(target, quads)).items())
     return [_narrowest(every, n) for n in (width, (columns - 1) % width + 1)]
 
 
@@ -56,7 +65,7 @@ def _narrowest(routines: tuple[tuple[int, int], ...], columns: int) -> int:
 
 
 @functools.cache
-def _routines(target: Target, dtype: DType, absorbing: Absorbing | None) -> dict[int, int]:
+def _routines(target: Target, dtype: DType, absorbing: Absorbing | None, quads: str | None) -> dict[int, int]:
     """By their columns. Sizes choose among them, so all are compiled at once.
 
     The last vector may be a half, which takes half the time on processors that split a whole one.
@@ -65,7 +74,12 @@ def _routines(target: Target, dtype: DType, absorbing: Absorbing | None) -> dict
     step = max(lanes // 2, 2)
     return {
         columns: code(
-            emit, target, dtype, tuple(min(columns - n, lanes) for n in range(0, columns, lanes)), absorbing
+            emit,
+            target,
+            dtype,
+            tuple(min(columns - n, lanes) for n in range(0, columns, lanes)),
+            absorbing,
+            quads,
         )
         for columns in range(step, len(target.tile_rows) * lanes + 1, step)
     }
@@ -101,9 +115,16 @@ def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any
 
 
 def emit(
-    builder: Builder, dtype: DType, vectors: tuple[int, ...], absorbing: Absorbing | None = None
+    builder: Builder,
+    dtype: DType,
+    vectors: tuple[int, ...],
+    absorbing: Absorbing | None = None,
+    quads: str | None = None,
 ) -> None:
-    pointers = [builder.pointer_parameter(kind) for kind in (dtype, int64, int64, dtype, dtype, uint8)]
+    pointers = [
+        builder.pointer_parameter(kind)
+        for kind in (uint8 if quads else dtype, int64, int64, dtype, dtype, uint8)
+    ]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
     done, ahead = Variable(builder.constant(0)), Variable(product.ahead)
@@ -114,7 +135,7 @@ def emit(
         spoilt = Variable(~builder.true())
         for rows in range(tallest, 0, -1):
             with builder.when(count.equals(rows)):
-                sums = _sums(product, first, rows, vectors, ahead)
+                sums = _sums(product, first, rows, vectors, ahead, quads=quads)
                 if absorbing:
                     spoilt.value = _has_nan(sums)
                 with builder.when(~spoilt.value):
@@ -140,8 +161,9 @@ def _sums(
     vectors: tuple[int, ...],
     ahead: Variable[Pointer],
     absorbing: Absorbing | None = None,
+    quads: str | None = None,
 ) -> list[list[Value]]:
-    builder, dtype = first.builder, product.a.dtype
+    builder, dtype = first.builder, product.b.dtype
     lanes = builder.target.vector_bytes // dtype.itemsize
     starts = [product.a + product.rows[first + row] for row in range(rows)]
     sums = [[Variable(builder.constant(0, dtype, n)) for n in vectors] for _ in range(rows)]
@@ -150,10 +172,14 @@ def _sums(
         offset = product.depths[k]
         right = [(b.value + number * lanes).load(n) for number, n in enumerate(vectors)]
         for start, totals in zip(starts, sums, strict=True):
-            left = start[offset].spread(vectors[0])
+            left = (start + offset).view(dtype).load().spread(vectors[0])
             for total, vector in zip(totals, right, strict=True):
                 factor = _resized(left, vector.lanes)
-                more = multiply_add(factor, vector, total.value)
+                more = (
+                    add_quads(factor, vector, total.value, quads)
+                    if quads
+                    else multiply_add(factor, vector, total.value)
+                )
                 if absorbing:
                     skips = factor.equals(0) if absorbing == "left" else factor.equals(0) | vector.equals(0)
                     more = select(skips, total.value, more)
@@ -167,7 +193,7 @@ def _sums(
 
 def _store(product: Product, first: Value, sums: list[list[Value]]) -> None:
     builder = first.builder
-    lanes = builder.target.vector_bytes // product.a.dtype.itemsize
+    lanes = builder.target.vector_bytes // product.b.dtype.itemsize
     starts = [product.sums + (first + row) * product.sums_stride for row in range(len(sums))]
     places = [
         (start + vector * lanes, Variable(total))
