@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle._compiler import convolutions, products, quantized
+from treadle._compiler import convolutions, narrow_weights, products, quantized
 from treadle._compiler.loops import lower_body
 from treadle._compiler.operations import Contiguous, Machine, Merge, Slide
 from treadle._compiler.simplify import expand, share, simplify
@@ -41,6 +41,9 @@ def lower(outputs: Sequence[Node], machine: Machine) -> list[Node]:
         if isinstance(operation, Matmul | Conv | ConvTranspose | ConvWeightGradient):
             if exact := quantized.product(node, machine):
                 return exact
+            plain = operation == Matmul() and dtypes.accumulator(node.dtype) == dtypes.float32
+            if plain and (narrow := narrow_weights.product(node.inputs[0], node.inputs[1], machine)):
+                return cast(narrow, node.dtype)
             wide = [cast(x, _product_dtype(x.dtype)) for x in node.inputs]
             return cast(_product(node, wide[0], wide[1], machine), node.dtype)
         if isinstance(operation, Reduce | Scatter | Pool | PoolArgMax):

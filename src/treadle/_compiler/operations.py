@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from treadle._compiler.encodings import Encoding
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import int32
 from treadle._graph.elementwise import Pointwise
@@ -11,9 +12,6 @@ from treadle._graph.node import Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes
 from treadle._graph.sizes import ceiling
 from treadle._graph.windows import Window
-
-Quads = Literal["full", "modest"]
-"""The range of signed bytes: modest ones lie within -64 and 64."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +69,12 @@ class Contract(Operation):
     depth_axes: int
     columns: int
     absorbing: Absorbing | None = None
-    quads: Quads | None = None
-    """If given, `a` is unsigned bytes, and each int32 of the other holds four signed ones."""
+    encoding: Encoding | None = None
+    """If given, the last axis of `a` is contiguous, and is whole groups of its terms."""
 
     @property
     def name(self) -> str:
-        return "contract_bytes" if self.quads else "contract"
+        return f"contract_{type(self.encoding).__name__.lower()}" if self.encoding else "contract"
 
     def infer(self, a: Node, packed: Node) -> Signature:
         rows = broadcast_shapes("contract", [a.shape[: a.ndim - self.depth_axes], packed.shape[:-3]])

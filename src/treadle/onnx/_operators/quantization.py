@@ -10,7 +10,7 @@ from treadle._graph.dtypes import DType
 from treadle._graph.shapes import with_axis
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import widened
-from treadle._tensor.neural.common import along
+from treadle._tensor.neural.common import along, split_axis
 from treadle.onnx._operators.common import axis_of, dtype_of, known, scalar
 from treadle.onnx._operators.convolution import conv
 from treadle.onnx._operators.registry import operator
@@ -48,10 +48,32 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    if block_size > 0 and scale.size > 1 and x.shape[axis := axis_of(axis, x.ndim)] % block_size == 0:
+        return _dequantize_blocks(x, scale, zero_point, axis, block_size, dtype)
     if zero_point is not None:
         zero_point = _spread(zero_point, x, axis, block_size)
     levels = _centered(x, zero_point, dtypes.accumulator(dtype))
     return cast(levels * _spread(scale, x, axis, block_size), dtype)
+
+
+def _dequantize_blocks(
+    x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int, size: int, dtype: DType
+) -> Tensor:
+    """With an axis for each block's elements, which a product can read without widening them."""
+
+    def per_block(parameter: Tensor) -> Tensor:
+        _check_parameter(parameter, x, axis, size)
+        return tr.expand_dims(parameter, axis + 1)
+
+    blocks = split_axis(x, axis, x.shape[axis] // size, size)
+    zero = (
+        None
+        if zero_point is None
+        else zero_point.reshape(())
+        if zero_point.size == 1
+        else per_block(zero_point)
+    )
+    return cast(_centered(blocks, zero, dtypes.accumulator(dtype)) * per_block(scale), dtype).reshape(x.shape)
 
 
 @operator("DynamicQuantizeLinear", since=11)
@@ -140,6 +162,13 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     if parameter.size == 1:
         return parameter.reshape(())
     axis = axis_of(axis, x.ndim) if x.ndim != 1 else 0
+    _check_parameter(parameter, x, axis, block_size)
+    if block_size:
+        return tr.take(parameter, tr.arange(x.shape[axis]) // block_size, axis=axis)
+    return along(parameter, axis, x.ndim)
+
+
+def _check_parameter(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> None:
     size = x.shape[axis]
     wanted = with_axis(x.shape, axis, -(-size // block_size)) if block_size else (size,)
     if parameter.shape != wanted:
@@ -147,9 +176,6 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
             f"a scale or zero point for axis {axis} of shape {x.shape}, with {block_size=}, "
             f"must be one value or have shape {wanted}, not {parameter.shape}"
         )
-    if block_size:
-        return tr.take(parameter, tr.arange(size) // block_size, axis=axis)
-    return along(parameter, axis, x.ndim)
 
 
 def _per_column(parameter: Tensor) -> Tensor:

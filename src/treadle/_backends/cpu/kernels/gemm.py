@@ -12,6 +12,7 @@ from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
 from treadle._backends.cpu.kernels import multiply
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
+from treadle._compiler.encodings import Quads
 from treadle._compiler.operations import Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
@@ -47,6 +48,8 @@ class Sizes(NamedTuple):
     depth: Any
     depth_block: Any
     b_stride: Any
+    group_stride: Any
+    """From one group of terms to the next, in `b`. Depths count such groups."""
     pace: Any
     warms: Any
     """Whether the epilogue prefetches the next strip. No prefetcher follows a panel down wide rows."""
@@ -59,7 +62,9 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     (a, b), lead = step.operands, len(step.shape) - 1
     assert b.storage is not None and isinstance(step.operation, Contract)
     dtype, columns = b.storage.dtype, step.shape[-1]
-    panels, depth, width = b.shape[-3:]
+    (panels, packed_rows, width), encoding = b.shape[-3:], step.operation.encoding
+    group, group_rows = (encoding.terms, encoding.rows) if encoding else (1, 1)
+    work_each = 1 if isinstance(encoding, Quads) else group
     batch_axes = [axis for axis in range(lead) if b.strides[axis]]
     row_axes = [axis for axis in range(lead) if not b.strides[axis]]
     starts = [View(x.storage, x.offset, step.shape, (*x.strides[:lead], 0)) for x in (a, b)]
@@ -67,7 +72,8 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
 
     rows = math.prod(step.shape[axis] for axis in row_axes)
     batches = math.prod(step.shape[axis] for axis in batch_axes)
-    work = rows, batches, panels, depth, width, b.strides[-2]
+    depth = packed_rows // group_rows
+    work = rows, batches, panels, depth * work_each, width, b.strides[-2] * work_each
     row_block, strip, depth_block, pace, warms = _blocking(target, dtype, _settings.current().threads, *work)
     bare = len(formula.instructions) == len(formula.stores) == 1 and views[0].strides[-1] == 1
     even = runs(views[:1], row_axes)
@@ -82,22 +88,21 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         panels=panels,
         panel_stride=b.strides[-3],
         depth=depth,
-        depth_block=depth_block,
+        depth_block=ceiling(depth_block, work_each),
         b_stride=b.strides[-2],
+        group_stride=b.strides[-2] * group_rows,
         pace=pace,
         warms=warms,
         target_stride=target_stride,
     )
 
-    terms = a.crop(along(a.shape, len(a.shape) - 1, range(0, a.shape[-1], 4))) if step.operation.quads else a
+    terms = a.crop(along(a.shape, len(a.shape) - 1, range(0, a.shape[-1], group))) if encoding else a
     depths = multiply.offsets(terms.shape[lead:], terms.strides[lead:])
-    routines = multiply.routines(
-        target, dtype, width, columns, step.operation.absorbing, step.operation.quads
-    )
+    routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing, encoding)
     arguments = [*sizes, depths, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
-    cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth + formula.cycles)
-    cycles += batches * panels * width * depth * dtype.itemsize // FETCHED_BYTES
+    cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth * work_each + formula.cycles)
+    cycles += batches * panels * width * packed_rows * dtype.itemsize // FETCHED_BYTES
     kernel = code(emit, target, dtype, formula, grid.operands)
     return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch)
 
@@ -158,7 +163,7 @@ def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Opera
             end = minimum(strip + sizes.strip, last)
             place = target_end.value + (strip + 1 - last) * sizes.target_stride + first_column
             for k in builder.loop(0, sizes.depth, sizes.depth_block):
-                block_of_b = right + k * sizes.b_stride
+                block_of_b = right + k * sizes.group_stride
                 depth = minimum(sizes.depth_block, sizes.depth - k)
                 # Each strip fetches its share of the block of `b` that comes next.
                 share = divide((strip - first) * depth, last - first)[0]

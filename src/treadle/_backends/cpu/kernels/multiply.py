@@ -6,7 +6,7 @@
 an image. `b` and `sums` are a whole number of vectors wide. Each sum is made in the order of k, whichever
 tile it falls in. Meanwhile the routine prefetches from `ahead`, in steps of `pace` bytes.
 
-With `quads`, each term is four products of bytes, and the offsets count bytes.
+With an `encoding`, k counts its groups of terms, and `b_stride` lies between its rows.
 
 Where zeros are `absorbing`, a tile that comes out with a NaN is made again without their terms.
 """
@@ -21,9 +21,9 @@ from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, multiply_add, select
-from treadle._backends.cpu.kernels.quads import add_quads, instructions
+from treadle._backends.cpu.kernels.encodings import add_quads, terms
 from treadle._backends.cpu.launch import Table, code
-from treadle._compiler.operations import Quads
+from treadle._compiler.encodings import Encoding, Quads
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import DType, int64, uint8
 from treadle._graph.sizes import ceiling, late
@@ -52,10 +52,10 @@ def routines(
     width: int,
     columns: int,
     absorbing: Absorbing | None = None,
-    quads: Quads | None = None,
+    encoding: Encoding | None = None,
 ) -> list[int]:
     """Their addresses for a full panel, and for the last one."""
-    every = tuple(_routines(target, dtype, absorbing, quads and instructions(target, quads)).items())
+    every = tuple(_routines(target, dtype, absorbing, encoding).items())
     return [_narrowest(every, n) for n in (width, (columns - 1) % width + 1)]
 
 
@@ -65,7 +65,9 @@ def _narrowest(routines: tuple[tuple[int, int], ...], columns: int) -> int:
 
 
 @functools.cache
-def _routines(target: Target, dtype: DType, absorbing: Absorbing | None, quads: str | None) -> dict[int, int]:
+def _routines(
+    target: Target, dtype: DType, absorbing: Absorbing | None, encoding: Encoding | None
+) -> dict[int, int]:
     """By their columns. Sizes choose among them, so all are compiled at once.
 
     The last vector may be a half, which takes half the time on processors that split a whole one.
@@ -79,7 +81,7 @@ def _routines(target: Target, dtype: DType, absorbing: Absorbing | None, quads: 
             dtype,
             tuple(min(columns - n, lanes) for n in range(0, columns, lanes)),
             absorbing,
-            quads,
+            encoding,
         )
         for columns in range(step, len(target.tile_rows) * lanes + 1, step)
     }
@@ -119,11 +121,11 @@ def emit(
     dtype: DType,
     vectors: tuple[int, ...],
     absorbing: Absorbing | None = None,
-    quads: str | None = None,
+    encoding: Encoding | None = None,
 ) -> None:
     pointers = [
         builder.pointer_parameter(kind)
-        for kind in (uint8 if quads else dtype, int64, int64, dtype, dtype, uint8)
+        for kind in (uint8 if isinstance(encoding, Quads) else dtype, int64, int64, dtype, dtype, uint8)
     ]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
@@ -135,7 +137,7 @@ def emit(
         spoilt = Variable(~builder.true())
         for rows in range(tallest, 0, -1):
             with builder.when(count.equals(rows)):
-                sums = _sums(product, first, rows, vectors, ahead, quads=quads)
+                sums = _sums(product, first, rows, vectors, ahead, encoding=encoding)
                 if absorbing:
                     spoilt.value = _has_nan(sums)
                 with builder.when(~spoilt.value):
@@ -161,34 +163,33 @@ def _sums(
     vectors: tuple[int, ...],
     ahead: Variable[Pointer],
     absorbing: Absorbing | None = None,
-    quads: str | None = None,
+    encoding: Encoding | None = None,
 ) -> list[list[Value]]:
     builder, dtype = first.builder, product.b.dtype
-    lanes = builder.target.vector_bytes // dtype.itemsize
     starts = [product.a + product.rows[first + row] for row in range(rows)]
     sums = [[Variable(builder.constant(0, dtype, n)) for n in vectors] for _ in range(rows)]
     b = Variable(product.b)
     for k in builder.loop(0, product.depth):
         offset = product.depths[k]
-        right = [(b.value + number * lanes).load(n) for number, n in enumerate(vectors)]
-        for start, totals in zip(starts, sums, strict=True):
-            left = (start + offset).view(dtype).load().spread(vectors[0])
-            for total, vector in zip(totals, right, strict=True):
-                factor = _resized(left, vector.lanes)
-                more = (
-                    add_quads(factor, vector, total.value, quads)
-                    if quads
-                    else multiply_add(factor, vector, total.value)
-                )
-                if absorbing:
-                    skips = factor.equals(0) if absorbing == "left" else factor.equals(0) | vector.equals(0)
-                    more = select(skips, total.value, more)
-                total.value = more
+        for number, right in terms(b.value, vectors, product.b_stride, encoding, unrolled=rows <= 2):
+            for start, totals in zip(starts, sums, strict=True):
+                left = (start + (offset + number)).view(dtype).load().spread(vectors[0])
+                for total, vector in zip(totals, right, strict=True):
+                    total.value = _added(
+                        _resized(left, vector.lanes), vector, total.value, absorbing, encoding
+                    )
         for _ in range(_prefetches(len(vectors) * builder.target.vector_bytes)):
             ahead.value.prefetch()
             ahead.value += product.pace
-        b.value += product.b_stride
+        b.value += product.b_stride * (encoding.rows if encoding else 1)
     return [[total.value for total in totals] for totals in sums]
+
+
+def _added(a: Value, b: Value, total: Value, absorbing: Absorbing | None, encoding: Encoding | None) -> Value:
+    more = add_quads(a, b, total, encoding) if isinstance(encoding, Quads) else multiply_add(a, b, total)
+    if not absorbing:
+        return more
+    return select(a.equals(0) if absorbing == "left" else a.equals(0) | b.equals(0), total, more)
 
 
 def _store(product: Product, first: Value, sums: list[list[Value]]) -> None:

@@ -1,0 +1,44 @@
+"""How a product's right operand is packed into 32-bit words: `terms` of a sum in so many `rows`."""
+
+from dataclasses import dataclass
+
+from treadle._graph.dtypes import DType
+
+FLOAT_OF_INTEGER = 2.0**23
+"""The bits of a smaller integer, laid over those of this float, are the float of their sum."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quads:
+    """Four signed bytes in each word. They multiply unsigned ones, and the sums are int32."""
+
+    modest: bool
+    """Whether all lie within -64 and 64, so that no pair of terms overflows 16 bits."""
+    terms, rows = 4, 1
+
+
+@dataclass(frozen=True, slots=True)
+class Halves:
+    """Two floats of a half type in each word."""
+
+    dtype: DType
+    terms, rows = 2, 1
+
+
+@dataclass(frozen=True, slots=True)
+class Blocks:
+    """A row of scales, a row of zero points unless they are all `zero`, and then unsigned levels of `bits`.
+
+    A zero point is stored with FLOAT_OF_INTEGER added.
+    """
+
+    bits: int
+    terms: int
+    zero: int | None
+
+    @property
+    def rows(self) -> int:
+        return 1 + (self.zero is None) + self.terms * self.bits // 32
+
+
+Encoding = Quads | Halves | Blocks
