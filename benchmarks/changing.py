@@ -102,6 +102,12 @@ def generate(system: str, path: str) -> Call:
     return call
 
 
+def sequence(system: str, path: str) -> Call:
+    """Four sequences of 100 to 1,000 steps of 64 features, through a recurrent model."""
+    run, rng, calls = open_model(system, path), np.random.default_rng(0), lengths(100, 1000, 4)
+    return lambda: [run({"x": rng.standard_normal((n, 1, 64), np.float32)})[0][-1] for n in next(calls)]
+
+
 def seeded(xp: Any, model: Any) -> Any:
     rng, shapes = np.random.default_rng(1), sorted((k, tuple(v.shape)) for k, v in model.state_dict().items())
     spread = {key: shape[1] ** -0.5 if len(shape) > 1 else 0.5 for key, shape in shapes}
@@ -171,4 +177,4 @@ def eager(system: str, name: str) -> Call:
     return {"sample": sample, "policy": policy}[name]
 
 
-BUILDERS = {"embed": embed, "generate": generate, "vary": vary, "eager": eager}
+BUILDERS = {"embed": embed, "generate": generate, "sequence": sequence, "vary": vary, "eager": eager}

@@ -3,18 +3,16 @@
 Usage: python make_models.py DIR [NAME...]
 
 Models already in DIR are skipped. Needs torch, transformers, huggingface_hub,
-safetensors, onnx and onnxscript. A decoder goes into a folder, as NAME/model.onnx with
-its tokenizer. Optimum exports it, and is installed under DIR/tools, as it needs an older transformers.
+safetensors, onnx and onnxscript. A decoder goes into a folder, as NAME/model.onnx.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import served_models
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
@@ -26,15 +24,6 @@ Model = tuple[nn.Module | Path, Inputs]  # a module to export, or a finished fil
 
 TEXT = "The quick brown fox jumps over the lazy dog, then naps by the river. " * 16
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-DECODERS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-TOOLS = (
-    "optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 tokenizers==0.22.2 huggingface_hub==0.36.2 "
-    "requests urllib3 charset_normalizer certifi"
-)
-OPTIMUM = """import functools, sys, torch
-torch.onnx.export = functools.partial(torch.onnx.export, dynamo=False)
-from optimum.exporters.onnx import main_export
-main_export(*sys.argv[1:], task="text-generation-with-past", do_validation=False, dtype="fp32")"""
 
 
 class FirstOutput(nn.Module):
@@ -186,29 +175,20 @@ def export(model: nn.Module, inputs: Inputs, path: Path) -> None:
     program.save(path, external_data=False)
 
 
-def export_decoder(repo: str, target: Path) -> None:
-    if (target / "model.onnx").exists():
-        return
-    if not (tools := target.parent / "tools/optimum").exists():
-        install = "-m", "pip", "install", "--quiet", "--no-deps", "--target", tools, *TOOLS.split()
-        subprocess.run([sys.executable, *install], check=True)
-    partial, environment = target.with_suffix(".partial"), os.environ | {"PYTHONPATH": str(tools)}
-    subprocess.run([sys.executable, "-c", OPTIMUM, repo, partial], check=True, env=environment)
-    partial.replace(target)
-    print(f"wrote {target}", flush=True)
-
-
 def main(*builders: Callable[[], Model]) -> None:
     """Write the models named on the command line, or all of them."""
     known = {build.__name__: build for build in builders}
-    names = [*known, *DECODERS]
+    served = {Path(file).stem: file for file in served_models.MAKERS}
+    names = [*known, *served]
     if len(sys.argv) < 2 or sys.argv[1][:1] == "-" or set(sys.argv[2:]) - set(names):
         sys.exit(f"usage: {sys.argv[0]} DIR [NAME...]\nnames: {' '.join(names)}")
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
     for name in sys.argv[2:] or names:
-        if name in DECODERS:
-            export_decoder(DECODERS[name], folder / name)
+        if name in served:
+            if not (path := folder / served[name]).exists():
+                served_models.MAKERS[path.name](partial := folder / f"partial.{path.name}")
+                print(f"wrote {partial.replace(path)}", flush=True)
             continue
         path = folder / f"{name}.onnx"
         if path.exists() and path.with_suffix(".npz").exists():

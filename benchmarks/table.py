@@ -20,16 +20,17 @@ from treadle._backends.cpu import executable, launch
 
 GOALS = {
     "infer": {"resnet18": 1.5, "resnet50": 1.2, "minilm": 1.1, "mobilenetv2": 1.05, "vit": 1.05}
-    | {"distilgpt2": 1.05, "whisper_encoder": 1.05, "mlp": 1.0},
+    | {"distilgpt2": 1.05, "whisper_encoder": 1.05, "mlp": 1.0, "minilm_int8": 1.1, "resnet50_int8": 1.1},
     "train": {"mlp": 1.5, "cnn": 1.5, "transformer": 1.3},
     "array": {"normal": 2.0, "gelu": 1.5, "muladd": 1.3, "softmax": 1.3, "layernorm": 1.3, "sort": 1.2}
     | {"distance": 1.0, "matmul": 1.0, "small": 0.8},
-    "embed": {"minilm": 1.1},
-    "generate": {"smollm2": 1.5},
-    "vary": {"transformer": 1.1, "transformer-eager": 0.8},
+    "embed": {"minilm": 1.1, "minilm_int8": 1.2},
+    "generate": {"smollm2": 1.5, "smollm2_int8": 2.0, "smollm2_int4": 1.5},
+    "sequence": {"lstm": 1.2, "gru": 1.2, "scan": 1.2},
+    "vary": {"transformer": 1.1, "transformer-eager": 0.8, "lstm": 1.3, "lstm-eager": 1.0},
     "eager": {"sample": 0.8, "policy": 0.3},
 }
-FILES = {"infer": "{}.onnx", "embed": "{}.onnx", "generate": "{}/model.onnx"}
+FILES = {"infer": "{}.onnx", "embed": "{}.onnx", "sequence": "{}.onnx", "generate": "{}/model.onnx"}
 CHAINS, TURNS = 12, 5_000_000
 
 
