@@ -79,14 +79,20 @@ class GRU(Cell):
     def step(self, projected: Tensor, state: State) -> State:
         (hidden,) = state
         given = blocks(projected, self.order)
-        recalled = blocks(linear(hidden, self.hidden_weight, self.hidden_bias), self.order)
+        recalled = self._recall(hidden, self.order[:2] if self.reset_first else self.order)
         reset, update = (self.gate(given[name] + recalled[name]) for name in "rz")
-        if self.reset_first:
-            memory = blocks(linear(hidden * reset, self.hidden_weight, self.hidden_bias), self.order)["n"]
-        else:
-            memory = recalled["n"] * reset
+        memory = self._recall(hidden * reset, "n")["n"] if self.reset_first else recalled["n"] * reset
         new = self.candidate(given["n"] + memory)
         return (new + update * (hidden - new),)
+
+    def _recall(self, x: Tensor, names: str) -> dict[str, Tensor]:
+        """Some neighbouring blocks of the product with the hidden weight."""
+        weight, bias = self.hidden_weight, self.hidden_bias
+        if names != self.order:
+            start = self.order.index(names) * x.shape[-1]
+            rows = slice(start, start + len(names) * x.shape[-1])
+            weight, bias = weight[rows], None if bias is None else bias[rows]
+        return blocks(linear(x, weight, bias), names)
 
     def standard(self) -> Standard:
         return "GRU", [*map(self.order.index, "zrn")], {"linear_before_reset": int(not self.reset_first)}
