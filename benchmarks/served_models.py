@@ -120,4 +120,4 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "smollm2_int8": smollm2_int8,
     "smollm2_int4": smollm2_int4,
 }
-"""Files, and folders that hold a model.onnx. A quantized model is made from its original, which comes first."""
+"""Files, and folders that hold a model.onnx. A quantized model needs its original first."""

@@ -10,7 +10,7 @@ FLOAT_OF_INTEGER = 2.0**23
 
 @dataclass(frozen=True, slots=True)
 class Quads:
-    """Four signed bytes in each word. They multiply unsigned ones, and the sums are int32."""
+    """Four signed bytes in each word. They multiply the machine's kind of bytes, and the sums are int32."""
 
     modest: bool
     """Whether all lie within -64 and 64, so that no pair of terms overflows 16 bits."""
@@ -41,4 +41,26 @@ class Blocks:
         return 1 + (self.zero is None) + self.terms * self.bits // 32
 
 
-Encoding = Quads | Halves | Blocks
+@dataclass(frozen=True, slots=True)
+class BlockQuads:
+    """Blocks of `size` levels that multiply blocks of signed bytes exactly. The scaled results add as floats.
+
+    The rows are as in Blocks, with zero points as int32. Byte n of a word holds the levels n and n + 4, or
+    only the first. Each block of the left operand starts with its scale and the int32 sum of its bytes.
+    """
+
+    bits: int
+    size: int
+    zero: int | None
+    header = 8
+
+    @property
+    def terms(self) -> int:
+        return self.header + self.size
+
+    @property
+    def rows(self) -> int:
+        return 1 + (self.zero is None) + self.size * self.bits // 32
+
+
+Encoding = Quads | Halves | Blocks | BlockQuads

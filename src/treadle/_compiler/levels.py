@@ -56,7 +56,10 @@ def levels_of(x: Node) -> Levels | None:
     if operation not in (SUBTRACT, MULTIPLY):
         return None
     source, other = x.inputs
-    centred = _is_byte_cast(source) or (operation is MULTIPLY and source.operation is SUBTRACT)
+    origin = source
+    while isinstance(origin.operation, Movement):
+        origin = origin.inputs[0]
+    centred = _is_byte_cast(origin) or (operation is MULTIPLY and origin.operation is SUBTRACT)
     if not centred or not same(x.shape, source.shape) or not (inner := levels_of(source)):
         return None
     other = reshape(other, with_rank(other.shape, x.ndim))
@@ -78,10 +81,11 @@ def _moved(inner: Levels, x: Node) -> Levels | None:
         return Levels._make([y and operation(y) for y in inner])
     if inner.varies_only_along():
         return Levels(operation(inner.bytes), *[y and reshape(y, (1,) * x.ndim) for y in inner[1:]])
-    if isinstance(operation, Reshape) and not sizes_in(before):
+    if isinstance(operation, Reshape):
         for axis in range(1, len(before)):  # the elements of each block, which merge into the axis of blocks
             merged = (*before[: axis - 1], before[axis - 1] * before[axis], *before[axis + 1 :])
-            if same(merged, x.shape) and all(y.shape[axis] == 1 for y in inner[1:] if y):
+            known = not sizes_in(before[axis - 1 : axis + 1])
+            if known and same(merged, x.shape) and all(same(y.shape[axis], 1) for y in inner[1:] if y):
                 others = [y and reshape(y, y.shape[:axis] + y.shape[axis + 1 :]) for y in inner[1:]]
                 return Levels(operation(inner.bytes), *others)
     return None

@@ -26,6 +26,8 @@ class Machine:
     """It may shape how work is shared out, but never a result."""
     accelerator: bool = False
     """Whether products go to a BLAS, and sorts to kernels: there, NumPy is a long way off."""
+    signed_bytes: bool = False
+    """Whether a product of bytes wants both operands signed, or else an unsigned left one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,8 @@ class Target:
     """Whether a masked load or store costs no more than a plain one, so that loops need no tail."""
     cheap_ldexp: bool = False
     """Whether `llvm.ldexp` is one instruction."""
+    signed_bytes: bool = False
+    """Whether its dot product takes two signed operands, or else an unsigned and a signed one."""
 
 
 TARGETS = {
@@ -30,7 +32,8 @@ TARGETS = {
     for target in (
         Target("avx512", 64, tile_rows=(6, 6, 6, 6), cheap_masks=True, cheap_ldexp=True),  # 32 registers
         Target("avx2", 32, tile_rows=(6, 6), cheap_masks=False),  # 16 registers
-        Target("neon", 16, tile_rows=(8, 8, 6, 5), cheap_masks=False),  # 32, and one for each element of A
+        # 32, and one for each element of A
+        Target("neon", 16, tile_rows=(8, 8, 6, 5), cheap_masks=False, signed_bytes=True),
         Target("sse2", 16, tile_rows=(6, 5), cheap_masks=False),  # 16, less one for the unfused product
     )
 }

@@ -12,7 +12,13 @@ from treadle._storage import Buffer
 def build(graph: Graph) -> CompiledPlan:
     target = targets.current()
     settings = _settings.current()
-    machine = Machine(target.vector_bytes, len(target.tile_rows), settings.fast_algorithms, settings.threads)
+    machine = Machine(
+        target.vector_bytes,
+        len(target.tile_rows),
+        settings.fast_algorithms,
+        settings.threads,
+        signed_bytes=target.signed_bytes,
+    )
 
     def fold(plan: Plan) -> list[Buffer]:
         return CompiledPlan(plan, target).bind(()).run([], Buffer.together(plan.signatures))  # type: ignore[union-attr]

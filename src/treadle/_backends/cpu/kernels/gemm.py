@@ -12,7 +12,7 @@ from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
 from treadle._backends.cpu.kernels import multiply
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
-from treadle._compiler.encodings import Quads
+from treadle._compiler.encodings import BlockQuads, Quads
 from treadle._compiler.operations import Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
@@ -64,7 +64,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     dtype, columns = b.storage.dtype, step.shape[-1]
     (panels, packed_rows, width), encoding = b.shape[-3:], step.operation.encoding
     group, group_rows = (encoding.terms, encoding.rows) if encoding else (1, 1)
-    work_each = 1 if isinstance(encoding, Quads) else group
+    work_each = group // Quads.terms if isinstance(encoding, Quads | BlockQuads) else group
     batch_axes = [axis for axis in range(lead) if b.strides[axis]]
     row_axes = [axis for axis in range(lead) if not b.strides[axis]]
     starts = [View(x.storage, x.offset, step.shape, (*x.strides[:lead], 0)) for x in (a, b)]

@@ -12,6 +12,7 @@ Where zeros are `absorbing`, a tile that comes out with a NaN is made again with
 """
 
 import functools
+import itertools
 import operator
 from typing import Any, NamedTuple
 
@@ -21,9 +22,9 @@ from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, multiply_add, select
-from treadle._backends.cpu.kernels.encodings import add_quads, terms
+from treadle._backends.cpu.kernels.encodings import add_quads, block_sums, terms
 from treadle._backends.cpu.launch import Table, code
-from treadle._compiler.encodings import Encoding, Quads
+from treadle._compiler.encodings import BlockQuads, Encoding, Quads
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.dtypes import DType, int64, uint8
 from treadle._graph.sizes import ceiling, late
@@ -125,7 +126,14 @@ def emit(
 ) -> None:
     pointers = [
         builder.pointer_parameter(kind)
-        for kind in (uint8 if isinstance(encoding, Quads) else dtype, int64, int64, dtype, dtype, uint8)
+        for kind in (
+            uint8 if isinstance(encoding, Quads | BlockQuads) else dtype,
+            int64,
+            int64,
+            dtype,
+            dtype,
+            uint8,
+        )
     ]
     product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
     tallest = builder.target.tile_rows[len(vectors) - 1]
@@ -171,13 +179,16 @@ def _sums(
     b = Variable(product.b)
     for k in builder.loop(0, product.depth):
         offset = product.depths[k]
-        for number, right in terms(b.value, vectors, product.b_stride, encoding, unrolled=rows <= 2):
-            for start, totals in zip(starts, sums, strict=True):
-                left = (start + (offset + number)).view(dtype).load().spread(vectors[0])
-                for total, vector in zip(totals, right, strict=True):
-                    total.value = _added(
-                        _resized(left, vector.lanes), vector, total.value, absorbing, encoding
-                    )
+        if isinstance(encoding, BlockQuads):
+            blocks = block_sums([x + offset for x in starts], b.value, vectors, product.b_stride, encoding)
+            for total, block in zip(itertools.chain(*sums), itertools.chain(*blocks), strict=True):
+                total.value = multiply_add(*block, total.value)
+        else:
+            for number, right in terms(b.value, vectors, product.b_stride, encoding, unrolled=rows <= 2):
+                for start, totals in zip(starts, sums, strict=True):
+                    left = (start + (offset + number)).view(dtype).load().spread(vectors[0])
+                    for total, x in zip(totals, right, strict=True):
+                        total.value = _added(_resized(left, x.lanes), x, total.value, absorbing, encoding)
         for _ in range(_prefetches(len(vectors) * builder.target.vector_bytes)):
             ahead.value.prefetch()
             ahead.value += product.pace

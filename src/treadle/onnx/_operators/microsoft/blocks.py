@@ -8,10 +8,13 @@ from treadle import Tensor
 from treadle._errors import ArgumentError, AxisError, DTypeError, ShapeError
 from treadle._graph.node import Shape
 from treadle._graph.shapes import with_axis
-from treadle._tensor.neural.common import rounded_once, widen
+from treadle._tensor.neural.common import rounded_once, split_axis, widen
 from treadle.onnx._operators.common import axis_of, cast
 from treadle.onnx._operators.microsoft.common import check_shape, with_bias
 from treadle.onnx._operators.registry import operator
+
+BYTES_SUFFICE = 4
+"""The accuracy level at which a product's input may be rounded to 8 bits."""
 
 
 def dequantize_blocks(
@@ -79,7 +82,7 @@ def blocked_matmul(
     K: int,
     N: int,
     block_size: int,
-    accuracy_level: int = 0,  # the least precision that A may be rounded to; here it is never rounded
+    accuracy_level: int = 0,
     bits: Literal[2, 4, 8] = 4,
     weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
@@ -91,7 +94,17 @@ def blocked_matmul(
     if zero_points is not None:
         width = -(-blocks * bits // 8) if zero_points.dtype == tr.uint8 else blocks
         zero_points = _as_rows(zero_points, "zero_points", (N, width))
+    # Rounding is only a permission, and would cut the gradient.
+    if accuracy_level == BYTES_SUFFICE and K % block_size == 0 and g_idx is None and not a.requires_grad:
+        a = _rounded_to_bytes(a, block_size)
     return with_bias(a @ dequantize_blocks(b, scales, zero_points, bits, block_size, K, g_idx).mT, bias)
+
+
+def _rounded_to_bytes(x: Tensor, block_size: int) -> Tensor:
+    blocks = split_axis(x, x.ndim - 1, x.shape[-1] // block_size, block_size)
+    scales = tr.max(abs(blocks), axis=-1, keepdims=True) / 127
+    levels = cast(tr.round(blocks / tr.where(scales == 0, 1, scales)), tr.int8)
+    return (cast(levels, x.dtype) * scales).reshape(x.shape)
 
 
 @operator("com.microsoft.GatherBlockQuantized")
