@@ -90,7 +90,7 @@ def test_attention_runs_in_blocks_with_the_bits_of_its_separate_steps(monkeypatc
     shapes = (2, 3, 301, 16), (2, 3, 700, 16), (2, 1, 700, 24), (2, 1, 1, 700)
     arguments = [rng.standard_normal(shape, np.float32) for shape in shapes]
     with tr.settings(threads=2):
-        large = [step for step in steps(attend, *arguments) if step.bytes_read > arguments[3].nbytes + 64]
+        large = [step for step in steps(attend, *arguments) if step.bytes_written > 64]
         assert {"chain"} == {step.kind for step in large} - {"map"}  # a small step finds what the bias hides
         chained = tr.jit(attend)(*arguments).numpy()
         monkeypatch.setattr("treadle._compiler.chaining.MOST_OPERAND_BYTES", 0)

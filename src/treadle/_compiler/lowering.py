@@ -25,7 +25,7 @@ def lower(outputs: Sequence[Node], machine: Machine) -> list[Node]:
     def rule(node: Node) -> Node:
         operation = node.operation
         if isinstance(operation, Loop):
-            return lower_body(node, lambda body: share(lower(simplify(body), machine)))
+            return lower_body(node, simplify, lambda body: share(lower(body, machine)), machine.threads)
         if isinstance(operation, Pool | PoolArgMax) and operation.window.rank > 2:
             return rebuild([expand(node)], rule, node.inputs)[0]
         if isinstance(operation, Sort | ArgSort) and machine.accelerator:

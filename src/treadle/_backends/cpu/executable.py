@@ -2,6 +2,7 @@
 
 import array
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -22,15 +23,15 @@ from treadle._backends.codegen.frame import (
     Locate,
 )
 from treadle._backends.cpu import host, pool
-from treadle._backends.cpu.repeating import repeater
+from treadle._backends.cpu.repeating import Repeater
 from treadle._backends.cpu.teamwork import FIRST, LAST, STEP_WORDS
-from treadle._backends.turns import turns
+from treadle._backends.turns import strides, turns
 from treadle._compiler.loops import Repeat
 from treadle._compiler.plan import Plan
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
-from treadle._graph.dtypes import int64, uint8
+from treadle._graph.dtypes import uint8
 from treadle._graph.loops import Loop
 from treadle._graph.node import Signature
 from treadle._interrupts import admitting_forks
@@ -148,28 +149,23 @@ class NativePlan(BoundPlan):
         if self._paced:
             for turn, (given, rows) in enumerate(each):
                 self.run(given, rows)
-                report(turn / count)
-        elif first := next(each, None):
-            settings, buffers = _settings.current(), [*first[0], *first[1]]
-            bases, arena = self._begin(buffers, settings)
-            bases[CALL + 3], bases[CALL + 4] = self._address, len(self._steps)
-            moving = [x is not y for x, y in zip(buffers, [*inputs, *made], strict=True)]
-            step = -1 if loop.reverse else 1
-            strides = np.array(
-                [step * x.nbytes * moves for x, moves in zip(buffers, moving, strict=True)], int64
-            )
+                report(turn / count / loop.parts)
+        elif firsts := [[*given, *rows] for given, rows in itertools.islice(each, loop.parts)]:
+            settings = _settings.current()
+            parts, arenas = zip(*[self._begin(buffers, settings) for buffers in firsts], strict=True)
+            for bases in parts:
+                bases[CALL + 3], bases[CALL + 4] = self._address, len(self._steps)
             going = inputs[0].array if loop.conditional else np.ones((), bool)
-            stretch = (
-                int(LONGEST_CALL / (self._binding.cycles.sum() + TURN_CYCLES * (1 + len(self._steps)))) + 1
-            )
-            for done in range(0, count, stretch):
-                addresses = address_of(going), bases.buffer_info()[0], address_of(strides)
-                repeater()(*addresses, len(buffers), min(stretch, count - done))
-                _check(bases)
+            repeater = Repeater(parts, strides(loop, count, inputs, made), going)
+            cycles = loop.parts * (self._binding.cycles.sum() + TURN_CYCLES * (1 + len(self._steps)))
+            for done in range(0, count, stretch := int(LONGEST_CALL / cycles) + 1):
+                repeater.take(min(stretch, count - done))
+                _check(repeater.bases[0, :CALL].tolist())  # a body that can fail is not parted
                 if not going:
                     break
                 report(done / count)
-            _release(arena, settings)
+            for arena in arenas:
+                _release(arena, settings)
 
     def _call(self, bases: "array.array[int]", address: int, count: int) -> None:
         bases[CALL + 3], bases[CALL + 4] = address, count
@@ -236,7 +232,7 @@ class NativePlan(BoundPlan):
             count = int(count * min(SLICE_SECONDS / (time.perf_counter() - start), 2))
 
 
-def _check(bases: "array.array[int]") -> None:
+def _check(bases: Sequence[int]) -> None:
     if bases[FAILED]:
         raise out_of_bounds(bases[BAD_INDEX], bases[BAD_EXTENT])
 

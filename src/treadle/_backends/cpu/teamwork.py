@@ -13,7 +13,7 @@ from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.frame import CALL, FAILED
 from treadle._backends.codegen.pointers import Pointer
 from treadle._backends.codegen.space import within
-from treadle._backends.codegen.values import Value, maximum, minimum
+from treadle._backends.codegen.values import Value, maximum, minimum, select
 from treadle._graph.dtypes import int32, int64, uint8
 
 # A step's record. Threads share its items in chunks of at least GRAIN.
@@ -183,7 +183,8 @@ def emit_run(builder: Builder) -> None:
         with builder.when(~shared & (items > 0)):
             _call_kernel(step, bases, step[FIRST], step[LAST], scratch)
         with builder.when(shared):
-            size = maximum(step[GRAIN], (items - 1) / (threads * CHUNKS_EACH) + 1)
+            each = minimum(items / (step[GRAIN] * threads), CHUNKS_EACH)  # as many chunks for every thread
+            size = select(each > 0, (items - 1) / (threads * maximum(each, 1)) + 1, step[GRAIN])
             chunks = (items - 1) / size + 1
             for word, pointer in (STEP, step), (BASES, bases), (SCRATCH, scratch):
                 pool.set_pointer(word, pointer)
