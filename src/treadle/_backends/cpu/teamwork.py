@@ -44,8 +44,9 @@ def _call_kernel(step: Pointer, *parameters: Pointer | Value) -> None:
 
 def _work(pool: Pointer, number: Value) -> None:
     """Claim and do chunks until none is left."""
-    builder, finished = pool.builder, Variable(number.like(0))
+    builder = pool.builder
     for turn in builder.loop(0, pool[THREADS]):
+        finished = Variable(number.like(0))
         share = pool + (MEMBERS + SHARE + (number + turn) % pool[THREADS] * LINE)
         seen = Variable(share.atomic_load())
         with builder.repeat(lambda: seen.value & 0xFFFFFFFF < seen.value >> 32):  # noqa: B023
@@ -60,10 +61,10 @@ def _work(pool: Pointer, number: Value) -> None:
                 _call_kernel(step, pool.pointer_at(BASES, int64), first, last, scratch)
                 finished.value += 1
             seen.value = claim + 1
-    with builder.when(finished.value > 0):
-        with builder.when(number > 0):
-            pool[LATEST] = number
-        (pool + DONE).atomic("add", finished.value)
+        with builder.when(finished.value > 0):  # before looking at the next share, which is a cache miss
+            with builder.when(number > 0):
+                pool[LATEST] = number
+            (pool + DONE).atomic("add", finished.value)
 
 
 def _now(pool: Pointer) -> Value:
