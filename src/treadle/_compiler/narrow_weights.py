@@ -7,7 +7,7 @@ from treadle._compiler.levels import Levels, bounds, levels_of
 from treadle._compiler.operations import Contiguous, Contract, Machine
 from treadle._compiler.products import LONGEST_PART, pack
 from treadle._compiler.quantized import words
-from treadle._graph.dtypes import HALVES, float32, int8, int32, uint8, uint16
+from treadle._graph.dtypes import HALVES, bfloat16, float32, int8, int32, uint8, uint16, uint32
 from treadle._graph.elementwise import RIGHT_SHIFT, Bitcast, Cast, cast
 from treadle._graph.movement import Concat, Movement, broadcast, move_axis, positions, reshape
 from treadle._graph.node import SMALL, Node
@@ -16,6 +16,8 @@ from treadle._graph.sizes import same
 
 LONGEST_BLOCK = 128
 """Scales that do not change are repeated this often."""
+STREAMED_BYTES = 1 << 18
+"""Smaller weights may stay in a cache, where their width matters little."""
 
 
 def product(a: Node, b: Node, machine: Machine) -> Node | None:
@@ -43,13 +45,27 @@ def _signed_blocks(a: Node) -> Levels | None:
 
 
 def _halves(b: Node) -> tuple[Encoding, Node] | None:
+    if b.shape[0] % 2:
+        return None
     if isinstance(b.operation, Movement) and isinstance(b.inputs[0].operation, Cast):
         b = b.operation(b.inputs[0].inputs[0])
     elif isinstance(b.operation, Cast) and b.dtype == float32:
         b = b.inputs[0]
-    if b.dtype not in HALVES or b.shape[0] % 2:
+    elif _fits_bfloat16(b):
+        return Halves(bfloat16), words(cast(RIGHT_SHIFT(Bitcast(uint32)(b), 16), int32), 16)
+    if b.dtype not in HALVES:
         return None
     return Halves(b.dtype), words(cast(Bitcast(uint16)(b), int32), 16)
+
+
+def _fits_bfloat16(b: Node) -> bool:
+    """Most language models are trained in it, and their float32 files are half zeros."""
+    while isinstance(b.operation, Movement):
+        b = b.inputs[0]
+    if b.buffer is None or b.dtype != float32 or b.nbytes < STREAMED_BYTES:
+        return False
+    low_halves = b.buffer.array.reshape(-1).view(uint16)[::2]
+    return not low_halves[:SMALL].any() and not low_halves.any()
 
 
 def _blocks(levels: Levels, left: Levels | None) -> tuple[Encoding, Node] | None:

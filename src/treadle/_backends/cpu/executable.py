@@ -176,12 +176,12 @@ class NativePlan(BoundPlan):
         self, bases: "array.array[int]", buffers: list[Buffer], arena: Buffer, clock: list[float] | None
     ) -> None:
         def as_array(x: View) -> Array:
-            (slot, start), x = self._concrete((self._locate(x), x))
+            (slot, start), shape, steps = self._concrete((self._locate(x), x.shape, x.strides))
             assert x.storage is not None
             home = x.storage.constant or (arena if slot == ARENA else buffers[slot - FIRST_BUFFER])
             start -= home.address if slot == ABSOLUTE else 0
-            strides = [stride * x.storage.dtype.itemsize for stride in x.strides]
-            return np.ndarray(x.shape, x.storage.dtype, home.array.reshape(-1).view(uint8), start, strides)
+            strides = [stride * x.storage.dtype.itemsize for stride in steps]
+            return np.ndarray(shape, x.storage.dtype, home.array.reshape(-1).view(uint8), start, strides)
 
         calls = self._calls if clock is None else list(self._single_calls())
         done, total = 0.0, sum(call.cycles for call in calls) or 1
