@@ -31,12 +31,12 @@ class CompiledPlan:
     @unguarded()
     def __init__(self, plan: Plan, target: Target) -> None:
         self._plan, steps = plan, plan.placement.steps
-        self._locate = locator(plan, lambda constant: constant.address)
+        locate = locator(plan, lambda constant: constant.address)
         self._bodies = {
             x: CompiledPlan(x.operation.body, target) for x in steps if isinstance(x.operation, Repeat)
         }
         launches = [
-            Launch(0, (), 0, 0) if step.in_python else prepare(step, self._locate, target) for step in steps
+            Launch(0, (), 0, 0) if step.in_python else prepare(step, locate, target) for step in steps
         ]
         words: list[Any] = [0] * (STEP_WORDS * len(steps))
         paces = [_pace(*_costs(*pair)) for pair in zip(steps, launches, strict=True)]
@@ -55,13 +55,15 @@ class CompiledPlan:
         self._holes = np.array(list(holes), int64)
         self._fillings = np.array([order[x] for x in holes.values()], int64)
         self._makers = [table.make for table in tables]
-        self._on_host = any(step.in_python for step in steps)
+        self._in_python = [step for step in steps if step.in_python]
+        views = [(*step.operands, *[store.view for store in step.stores]) for step in self._in_python]
         wanted = (
             tuple(numbers),
             tuple(table.recipe for table in tables),
             tuple(dict.fromkeys([0, *(launch.scratch_bytes for launch in launches)])),
             plan.placement.arena_bytes,
             tuple(plan.signatures[number] for number in plan.fresh),
+            tuple(tuple((*locate(x), x.shape, x.strides) for x in each) for each in views),
         )
         self.guards = list(plan.symbols.guards) if plan.symbols else []
         self._evaluate = evaluator(self.guards, wanted) if plan.symbols else lambda _: wanted
@@ -76,7 +78,7 @@ class CompiledPlan:
     def bind(self, sizes: Sequence[int]) -> NativePlan | None:
         if (values := self._evaluate(sizes)) is None:
             return None
-        numbers, recipes, scratch, arena_bytes, signatures = values
+        numbers, recipes, scratch, arena_bytes, signatures, layouts = values
         tables = [make(*recipe) for make, recipe in zip(self._makers, recipes, strict=True)]
         words = self._words.copy()
         words[self._holes] = np.array([*numbers, *map(address_of, tables)], int64)[self._fillings]
@@ -85,10 +87,13 @@ class CompiledPlan:
         records[:, ARGUMENTS] += address_of(words)
         cycles = words[records.size : records.size + count].astype(float)
         tables += self._fixed_tables.values()
-        binding = Binding(records, tables, cycles, round_up(max(scratch), 128), arena_bytes, signatures)
+        places = dict(zip(self._in_python, layouts, strict=True))
+        binding = Binding(
+            records, tables, cycles, round_up(max(scratch), 128), arena_bytes, signatures, places
+        )
         # A body's guards are among this plan's.
         bodies: Any = {step: body.bind(sizes) for step, body in self._bodies.items()}
-        return NativePlan(self._plan, sizes, self._locate, binding, self._on_host, bodies)
+        return NativePlan(self._plan, sizes, binding, bodies)
 
 
 def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int, int, bool]:

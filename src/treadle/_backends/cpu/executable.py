@@ -20,7 +20,6 @@ from treadle._backends.codegen.frame import (
     CALL,
     FAILED,
     FIRST_BUFFER,
-    Locate,
 )
 from treadle._backends.cpu import host, pool
 from treadle._backends.cpu.repeating import Repeater
@@ -33,7 +32,7 @@ from treadle._compiler.views import View
 from treadle._errors import out_of_bounds
 from treadle._graph.dtypes import uint8
 from treadle._graph.loops import Loop
-from treadle._graph.node import Signature
+from treadle._graph.node import Shape, Signature
 from treadle._interrupts import admitting_forks
 from treadle._progress import Progress
 from treadle._settings import Settings
@@ -73,23 +72,19 @@ class Binding(NamedTuple):
     scratch_stride: int
     arena_bytes: int
     fresh_signatures: Sequence[Signature]
+    layouts: Mapping[Step, Sequence[tuple[int, int, Shape, Shape]]]
+    """The slot, offset, shape and strides of each operand and result of the steps that run in Python."""
 
 
 class NativePlan(BoundPlan):
     def __init__(
-        self,
-        plan: Plan,
-        sizes: Sequence[int],
-        locate: Locate,
-        binding: Binding,
-        on_host: bool,
-        bodies: Mapping[Step, "NativePlan"],
+        self, plan: Plan, sizes: Sequence[int], binding: Binding, bodies: Mapping[Step, "NativePlan"]
     ) -> None:
         super().__init__(plan, sizes)
-        self._native, self._locate, self._binding = pool.runner(), locate, binding
+        self._native, self._binding = pool.runner(), binding
         self._records, self._address = binding.records, address_of(binding.records)
         self._bodies = bodies
-        self._paced = on_host or float(binding.cycles.sum()) > LONGEST_CALL
+        self._paced = bool(binding.layouts) or float(binding.cycles.sum()) > LONGEST_CALL
 
     def _single_calls(self) -> Iterator[Call]:
         live, safe = {*self._plan.inputs, *self._plan.placement.homes}, True
@@ -175,13 +170,24 @@ class NativePlan(BoundPlan):
     def _run_paced(
         self, bases: "array.array[int]", buffers: list[Buffer], arena: Buffer, clock: list[float] | None
     ) -> None:
-        def as_array(x: View) -> Array:
-            (slot, start), shape, steps = self._concrete((self._locate(x), x.shape, x.strides))
+        def as_array(x: View, slot: int, start: int, shape: Shape, steps: Shape) -> Array:
             assert x.storage is not None
             home = x.storage.constant or (arena if slot == ARENA else buffers[slot - FIRST_BUFFER])
             start -= home.address if slot == ABSOLUTE else 0
             strides = [stride * x.storage.dtype.itemsize for stride in steps]
             return np.ndarray(shape, x.storage.dtype, home.array.reshape(-1).view(uint8), start, strides)
+
+        def in_python(step: Step, safe: bool, report: Report) -> None:
+            views, count = [*step.operands, *[store.view for store in step.stores]], len(step.operands)
+            arrays = [as_array(x, *at) for x, at in zip(views, self._binding.layouts[step], strict=True)]
+            if isinstance(step.operation, Repeat):
+                loop, given = step.operation.loop, [Buffer(x, False) for x in arrays]
+                turns, made = self._concrete(loop.turns), given[count + loop.carried :]
+                return self._bodies[step].repeat(loop, turns, given[:count], made, report)
+            assert step.operation is not None
+            # A user's function may take for ever, or wait for a pool of processes.
+            with admitting_forks() if safe else nullcontext():
+                return host.run(self._concrete(step.operation), arrays[:count], arrays[count], report)
 
         calls = self._calls if clock is None else list(self._single_calls())
         done, total = 0.0, sum(call.cycles for call in calls) or 1
@@ -195,20 +201,8 @@ class NativePlan(BoundPlan):
                 report(0)
                 if clock is not None:
                     clock.append(time.perf_counter())
-                if (step := call.host) and isinstance(step.operation, Repeat):
-                    loop, targets = step.operation.loop, [store.view for store in step.stores]
-                    given, made = (
-                        [Buffer(as_array(x), False) for x in views] for views in (step.operands, targets)
-                    )
-                    self._bodies[step].repeat(
-                        loop, self._concrete(loop.turns), given, made[loop.carried :], report
-                    )
-                elif step:
-                    assert step.operation is not None
-                    operands, result = list(map(as_array, step.operands)), as_array(step.stores[0].view)
-                    # A user's function may take for ever, or wait for a pool of processes.
-                    with admitting_forks() if call.safe else nullcontext():
-                        host.run(self._concrete(step.operation), operands, result, report)
+                if call.host:
+                    in_python(call.host, call.safe, report)
                 elif call.cycles > LONGEST_CALL:
                     self._run_in_slices(call, bases, report)
                 else:
