@@ -4,10 +4,12 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 
 from treadle._compiler.operations import Contiguous
+from treadle._graph.elementwise import Pointwise
 from treadle._graph.graph import Graph
+from treadle._graph.indexing import Gather
 from treadle._graph.loops import Result
 from treadle._graph.movement import Movement
-from treadle._graph.node import Node, stored
+from treadle._graph.node import SMALL, Node, stored
 from treadle._graph.sizes import CURRENT
 from treadle._graph.walk import rebuild, substitute, topological
 from treadle._storage import Buffer
@@ -40,16 +42,31 @@ def _worth_storing(order: Sequence[Node], varies: Callable[[Node], bool]) -> lis
     supply: dict[Node, int] = {}
     for node in order:
         supply[node] = node.size if node.buffer else max([supply[x] for x in node.inputs], default=0)
+    widened = _widened_tables(order, varies)
     chosen = []
     for node in reversed(order):
         if node in wanted and node.inputs and not varies(node):
             # A view is free as it is, and a huge pattern is better made on the fly.
             huge = node.size > max(MOST_GROWTH * supply[node], ALWAYS_FOLD)
-            if isinstance(node.operation, Movement) or (huge and not isinstance(node.operation, Result)):
+            stays = node in widened or (huge and not isinstance(node.operation, Result))
+            if stays or isinstance(node.operation, Movement):
                 wanted.update(node.inputs)
             else:
                 chosen.append(node)
     return chosen
+
+
+def _widened_tables(order: Sequence[Node], varies: Callable[[Node], bool]) -> set[Node]:
+    """Elementwise work on narrower tables, that are only gathered from. It is done for those rows alone."""
+    wider: set[Node] = set()
+    for node in order:
+        large = isinstance(node.operation, Pointwise) and not varies(node) and node.size > SMALL
+        if large and any(x in wider or x.dtype.itemsize < node.dtype.itemsize for x in node.inputs):
+            wider.add(node)
+    for node in reversed(order):
+        if node not in wider:
+            wider.difference_update(node.inputs[isinstance(node.operation, Gather) :])
+    return wider
 
 
 def _with_tables(outputs: Sequence[Node]) -> list[Node]:
