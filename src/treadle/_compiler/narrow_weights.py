@@ -52,10 +52,10 @@ def _halves(b: Node) -> tuple[Encoding, Node] | None:
     elif isinstance(b.operation, Cast) and b.dtype == float32:
         b = b.inputs[0]
     elif _fits_bfloat16(b):
-        return Halves(bfloat16), words(cast(RIGHT_SHIFT(Bitcast(uint32)(b), 16), int32), 16)
+        return Halves(bfloat16), words(cast(RIGHT_SHIFT(Bitcast(uint32)(b), 16), uint16), 16)
     if b.dtype not in HALVES:
         return None
-    return Halves(b.dtype), words(cast(Bitcast(uint16)(b), int32), 16)
+    return Halves(b.dtype), words(Bitcast(uint16)(b), 16)
 
 
 def _fits_bfloat16(b: Node) -> bool:
@@ -87,7 +87,7 @@ def _blocks(levels: Levels, left: Levels | None) -> tuple[Encoding, Node] | None
     encoding = (BlockQuads if exact else Blocks)(
         bits, size, int(zeros[0]) - low if zeros[0] == zeros[1] else None
     )
-    parts, unsigned = [for_each_block(levels.scale)], cast(levels.bytes, int32) - low
+    parts, unsigned = [for_each_block(levels.scale)], cast(cast(levels.bytes, int32) - low, uint8)
     if encoding.zero is None:
         assert levels.zero is not None
         zero = levels.zero - low

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from treadle._interrupts import Deferred
 
@@ -46,10 +47,16 @@ FORCED: ContextVar[Target | None] = ContextVar("treadle.target", default=None)
 
 
 @functools.cache
-def features() -> frozenset[str]:
-    """This processor's, by LLVM's names."""
+def feature_table() -> dict[str, bool]:
+    """What this processor has and lacks, by LLVM's names. LLVM does not look for Arm's dot product."""
     with Deferred():  # llvmlite frees its objects in Python
-        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+        table = dict(llvm.get_host_cpu_features())
+    return table | {"dotprod": True} if __cpu_features__.get("ASIMDDP") else table
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    return frozenset(name for name, present in feature_table().items() if present)
 
 
 @functools.cache

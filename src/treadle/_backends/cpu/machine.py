@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from treadle._backends.codegen.builder import ENTRY
 from treadle._backends.codegen.compiling import compiled, key_of, linking, target_machine
+from treadle._backends.codegen.targets import feature_table
 from treadle._interrupts import Deferred
 from treadle._system import engine_lock
 
@@ -16,7 +17,7 @@ _addresses: dict[str, int] = {}
 
 @functools.cache
 def _host() -> tuple[str, str, str]:
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.FeatureMap(feature_table()).flatten()
 
 
 def immortal(resource: Any) -> Any:

@@ -48,7 +48,7 @@ def terms(
 
 
 def _widened(raw: Value, dtype: DType) -> Value:
-    if dtype != float16 or targets.features().isdisjoint(("f16c", "neon")):
+    if dtype != float16 or not ("f16c" in targets.features() or targets.host().name == "neon"):
         return decode(raw, dtype)
     halves = raw.builder.assign(f"bitcast {raw} to <{raw.lanes} x half>")
     return raw.builder.value(
