@@ -330,3 +330,13 @@ def test_threads_may_run_loops_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(run, range(20, 60))), list(map(run, range(20, 60))))
+
+
+def test_a_single_turn_needs_no_loop():
+    def run(xs):
+        return tr.scan(lambda h, x: (h * 2 + x, h - x), xs[0] + 1, xs)
+
+    xs = np.float32([[1, 2, 3]])
+    assert "loop" not in str(tr.explain(run, xs))
+    assert "loop" in str(tr.explain(run, xs.repeat(2, 0)))
+    assert [x.tolist() for x in tr.jit(run)(xs)] == [[5, 8, 11], [[1, 1, 1]]]
