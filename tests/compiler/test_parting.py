@@ -19,7 +19,7 @@ def parts(monkeypatch):
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
-@pytest.mark.parametrize(("threads", "batch", "count"), [(2, 8, 2), (3, 9, 3), (4, 6, 2), (2, 7, 1)])
+@pytest.mark.parametrize(("threads", "batch", "count"), [(2, 8, 2), (3, 9, 3), (4, 6, 3), (2, 7, 1)])
 def test_parting_a_batch_changes_no_bit_of_results_or_gradients(parts, layer, threads, batch, count):
     model, x = layer(5, 40, bidirectional=True), np.random.default_rng(0).standard_normal((7, batch, 5), "f")
 
@@ -56,3 +56,15 @@ def test_rows_that_meet_or_differ_are_not_parted(parts, name):
     with tr.settings(threads=2):
         assert_allclose(Staged(run, "cpu")(xs), Staged(run, "reference")(xs), atol=1e-5)
     assert parts == [1]
+
+
+def test_one_plan_parts_each_batch_as_suits_it(parts):
+    model, rng = nn.GRU(5, 40), np.random.default_rng(0)
+    staged, oracle = (Staged(lambda x: model(x)[0], device) for device in ("cpu", "reference"))
+    with tr.settings(threads=2):
+        for batch in 5, 8, 7, 2, 12, 9:
+            plans, x = tr.stats().plans_built, rng.standard_normal((6, batch, 5), "f")
+            got = staged(x)
+            assert len(parts) < 3 or tr.stats().plans_built == plans
+            assert_allclose(got, oracle(x), atol=1e-5)
+    assert parts == [1, 2, 1, 1, 2, 1]

@@ -117,10 +117,10 @@ def test_each_layer(name):
         assert traces_for(with_gradients(layer), [inputs(*sizes) for sizes in SIZES]) == 2
 
 
-def test_a_recurrent_layer_is_traced_for_each_length_but_not_for_each_batch():
+def test_a_recurrent_layer_is_traced_again_only_when_another_axis_starts_to_change():
     with tr.settings(device="reference"):
         calls = [sequences(*sizes) for sizes in [(2, 3), (5, 3), (6, 3), (7, 5), (8, 5), (9, 6)]]
-        assert traces_for(nn.LSTM(4, 3, batch_first=True), calls) == 4
+        assert traces_for(nn.LSTM(4, 3, batch_first=True), calls) == 3
 
 
 def test_running_statistics_count_each_batch_by_its_own_size():

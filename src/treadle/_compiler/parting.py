@@ -3,6 +3,8 @@
 Only bodies that give the same bits for any number of rows are parted.
 """
 
+import functools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -12,7 +14,7 @@ from treadle._graph.matmul import Matmul
 from treadle._graph.movement import Broadcast, Concat, Reshape, Slice, Update, whole
 from treadle._graph.node import Node, placeholder
 from treadle._graph.shapes import with_rank
-from treadle._graph.sizes import same
+from treadle._graph.sizes import late, least, same
 from treadle._graph.walk import topological
 
 FEWEST_BYTES = 256
@@ -24,7 +26,7 @@ CACHED_BYTES, MANY_ROWS = 1 << 19, 12
 def parted(draft: Draft, threads: int) -> Draft:
     """Or the same draft, if its rows depend on each other or are too few."""
     moving = [*draft.carried, *draft.scanned]
-    if draft.conditional or not draft.carried or not all(x.ndim > 1 for x in moving):
+    if threads == 1 or draft.conditional or not draft.carried or not all(x.ndim > 1 for x in moving):
         return draft
     batch, order = moving[0].shape[0], topological(draft.outputs, draft.outside)
     changing = draft.changing(order)
@@ -34,22 +36,26 @@ def parted(draft: Draft, threads: int) -> Draft:
     if not changing.issuperset(draft.outputs):
         return draft
     weights = sum(x.inputs[1].nbytes for x in work if isinstance(x.operation, Matmul))
-    for parts in threads, threads // 2:
-        if (
-            parts > 1
-            and batch >= parts * (2 if weights <= CACHED_BYTES else MANY_ROWS)
-            and all(x.nbytes >= parts * FEWEST_BYTES for x in draft.carried)
-            and batch % parts == 0
-        ):
-            new = {x: placeholder(part_of(x.shape, parts), x.dtype) for x in moving}
-            for node in work:
-                new[node] = _for_part(node, new, batch // parts)
-            carried = {new[x]: (first, new[after]) for x, (first, after) in draft.carried.items()}
-            scanned = {new[x]: stack for x, stack in draft.scanned.items()}
-            return replace(
-                draft, carried=carried, scanned=scanned, rows=[new[x] for x in draft.rows], parts=parts
-            )
-    return draft
+    row_bytes = functools.reduce(least, [math.prod(x.shape[1:]) * x.dtype.itemsize for x in draft.carried])
+    if same(parts := _parts(batch, threads, row_bytes, weights), 1):
+        return draft
+    new = {x: placeholder(part_of(x.shape, parts), x.dtype) for x in moving}
+    for node in work:
+        new[node] = _for_part(node, new, batch // parts)
+    carried = {new[x]: (first, new[after]) for x, (first, after) in draft.carried.items()}
+    scanned = {new[x]: stack for x, stack in draft.scanned.items()}
+    return replace(draft, carried=carried, scanned=scanned, rows=[new[x] for x in draft.rows], parts=parts)
+
+
+@late
+def _parts(batch: int, threads: int, row_bytes: int, weight_bytes: int) -> int:
+    """Equal ones, for at least half of the threads. Otherwise, they all share each step."""
+    most = min(
+        threads,
+        batch // (2 if weight_bytes <= CACHED_BYTES else MANY_ROWS),
+        batch * row_bytes // FEWEST_BYTES,
+    )
+    return next((n for n in range(most, (threads - 1) // 2, -1) if batch % n == 0), 1)
 
 
 def _by_rows(node: Node, changing: set[Node]) -> bool:

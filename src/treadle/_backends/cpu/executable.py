@@ -1,6 +1,7 @@
 """Running a compiled plan at one set of sizes."""
 
 import array
+import dataclasses
 import functools
 import itertools
 import time
@@ -182,7 +183,8 @@ class NativePlan(BoundPlan):
             arrays = [as_array(x, *at) for x, at in zip(views, self._binding.layouts[step], strict=True)]
             if isinstance(step.operation, Repeat):
                 loop, given = step.operation.loop, [Buffer(x, False) for x in arrays]
-                turns, made = self._concrete(loop.turns), given[count + loop.carried :]
+                turns, parts = self._concrete((loop.turns, loop.parts))
+                loop, made = dataclasses.replace(loop, parts=parts), given[count + loop.carried :]
                 return self._bodies[step].repeat(loop, turns, given[:count], made, report)
             assert step.operation is not None
             # A user's function may take for ever, or wait for a pool of processes.
