@@ -5,7 +5,9 @@ Call number n is the same work for every system, and its shapes are new: plannin
 
 import importlib
 import itertools
+import json
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,12 +69,17 @@ def feeding_back(system: str, path: str) -> Callable[[], Decode]:
     """Starts conversations that feed each present back as the past, as onnxruntime's clients do."""
     session = open_session(system, path)
     outputs = [x.name for x in session.get_outputs()]
-    pasts = {x.name: x.shape for x in session.get_inputs() if x.name.startswith("past_key_values")}
+    inputs = {x.name: x.shape for x in session.get_inputs()}
+    pasts = {name: shape for name, shape in inputs.items() if name.startswith("past_key_values")}
+    if (config := Path(path).with_name("genai_config.json")).exists():  # its model leaves this size open
+        head_size = json.loads(config.read_text())["model"]["decoder"]["head_size"]
+        pasts = {name: [*shape[:3], head_size] for name, shape in pasts.items()}
 
     def start() -> Decode:
         past = {name: np.zeros((1, shape[1], 0, shape[3]), "f") for name, shape in pasts.items()}
 
         def decode(feeds: dict[str, Any]) -> Any:
+            feeds = {name: value for name, value in feeds.items() if name in inputs}
             results = dict(zip(outputs, session.run(None, feeds | past), strict=True))
             past.update({name: results[name.replace("past_key_values", "present")] for name in pasts})
             return results["logits"]
