@@ -86,7 +86,7 @@ def draw(leads: dict[str, tuple[float, float]], path: str) -> None:
     from matplotlib import pyplot
 
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(7, 7), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7, 10), layout="constrained")
     names, (found, goals) = list(leads), zip(*leads.values(), strict=True)
     axes.bar_label(axes.barh(names, found, color="#9ec5e8"), fmt="%.2f", padding=8)
     axes.scatter(goals, names, marker="|", color="black", label="goal", zorder=3)
@@ -109,7 +109,7 @@ def main(folder: str, chart: str | None = None) -> int:
             times = compare.measure(kind, name, [*peers, "treadle"])
             fastest, lead = compare.lead(times, peers)
             theirs, ours = (statistics.median(times[system]) for system in (fastest, "treadle"))
-            flops, size = work(kind, name) if kind in workloads.BUILDERS else (0, 0)
+            flops, size = work(kind, name) if kind in workloads.BUILDERS and "_int" not in label else (0, 0)
             share = (
                 f"{flops / ours / flops_peak:.0%} of FMA"
                 if flops
