@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from treadle._compiler.operations import Limited
+from treadle._compiler.operations import Contract, Limited
 from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import Term
 from treadle._compiler.views import NeedsCopy, Storage, View, dense, view
@@ -88,6 +88,8 @@ def _can_chain(run: Sequence[Step]) -> bool:
         return False
     if run[1].shape[-1] != first.shape[-1] or any(step.can_fail for step in run):
         return False
+    if any(isinstance(step.operation, Contract) and step.operation.encoding for step in run):
+        return False  # a chain cuts sums short at any term, and these come in groups
     # Each row of a link must be the same stretch of memory to its writer and its reader.
     for writer, reader in itertools.pairwise(run):
         link = writer.writes[0]
