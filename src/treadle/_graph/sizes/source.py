@@ -48,7 +48,7 @@ def _spelled(thing: Atom | Polynomial, name: Callable[[Any], str], symbol: str) 
     if isinstance(thing, Polynomial):
         products = [
             ("- " if factor < 0 else "+ ")
-            + "*".join([str(abs(factor))] * (abs(factor) != 1 or not monomial) + [*map(name, monomial[::-1])])
+            + "*".join([str(abs(factor))] * (abs(factor) != 1 or not monomial) + sorted(map(name, monomial)))
             for monomial, factor in sorted(thing.terms.items(), key=lambda term: (term[1] < 0, -len(term[0])))
         ]
         return " ".join(products).removeprefix("+ ")
