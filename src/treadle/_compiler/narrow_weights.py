@@ -47,7 +47,7 @@ def _signed_blocks(a: Node) -> Levels | None:
 def _halves(b: Node) -> tuple[Encoding, Node] | None:
     if b.shape[0] % 2:
         return None
-    if isinstance(b.operation, Movement) and isinstance(b.inputs[0].operation, Cast):
+    if isinstance(b.operation, Movement) and isinstance(b.inputs[0].operation, Cast) and b.dtype == float32:
         b = b.operation(b.inputs[0].inputs[0])
     elif isinstance(b.operation, Cast) and b.dtype == float32:
         b = b.inputs[0]
