@@ -111,9 +111,12 @@ class LSTM(Cell):
     """Whether the cell forgets exactly as much as it takes in."""
     projection: Tensor | None = None
 
+    def recall(self, hidden: Tensor) -> Tensor:
+        return linear(hidden, self.hidden_weight)
+
     def step(self, projected: Tensor, state: State) -> State:
         hidden, memory = state
-        sums = blocks(linear(hidden, self.hidden_weight) + projected, self.order)
+        sums = blocks(self.recall(hidden) + projected, self.order)
 
         def opening(name: str, seen: Tensor) -> Tensor:
             return self.gate(sums[name] + seen * self.peepholes[name] if self.peepholes else sums[name])

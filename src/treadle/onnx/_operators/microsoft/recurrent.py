@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle import Tensor
-from treadle._tensor.neural.recurrent import LSTM, Activation, Cell, State, Weights, blocks
+from treadle._tensor.neural.recurrent import LSTM, Activation, Cell, Weights, blocks
 from treadle.onnx._operators.common import check_rank
 from treadle.onnx._operators.microsoft.common import with_bias
 from treadle.onnx._operators.microsoft.products import dynamic_product
@@ -22,19 +22,8 @@ class _QuantizedLSTM(LSTM):
         y = dynamic_product(x, self.input_weight.mT, *self.input_levels, self.input_bias)
         return with_bias(y, self.hidden_bias)
 
-    def step(self, projected: Tensor, state: State) -> State:
-        hidden, memory = state
-        sums = blocks(
-            dynamic_product(hidden, self.hidden_weight.mT, *self.hidden_levels) + projected, self.order
-        )
-
-        def opening(name: str, seen: Tensor) -> Tensor:
-            return self.gate(sums[name] + seen * self.peepholes[name] if self.peepholes else sums[name])
-
-        taken = opening("i", memory)
-        kept = 1 - taken if self.coupled else opening("f", memory)
-        memory = kept * memory + taken * self.candidate(sums["c"])
-        return opening("o", memory) * self.output(memory), memory
+    def recall(self, hidden: Tensor) -> Tensor:
+        return dynamic_product(hidden, self.hidden_weight.mT, *self.hidden_levels)
 
 
 @operator("com.microsoft.DynamicQuantizeLSTM", forwards=run_directions)
