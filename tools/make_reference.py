@@ -23,7 +23,7 @@ HEADER = """# API reference
 <!-- Written by `python -m tools.make_reference`. Edit the docstrings, not this page. -->
 
 A name that is not here is private, but for those of [MXNet](mxnet.md), [Caffe2](caffe2.md),
-[hand-written layers](layers.md) and [onnxruntime](onnx.md#in-place-of-onnxruntime). An entry with no text
+[hand-written layers](layers.md) and [onnxruntime](onnxruntime.md). An entry with no text
 follows its namesake in NumPy, or in `nn` and `optim` in PyTorch, with these [differences](differences.md).
 `tr.Runner` is listed under [treadle.onnx](#treadleonnx).
 """
