@@ -104,3 +104,61 @@ def test_the_extremes_of_large_integers_are_exact(treadle, write_model):
     np.save("x.npy", np.array([-(2**60) - 1, 2**60 + 1]))
     summary = treadle("run", "model.onnx", "x.npy", "--json").json["outputs"]["y"]
     assert (summary["min"], summary["max"]) == (-(2**60) - 1, 2**60 + 1)
+
+
+@pytest.mark.parametrize(
+    ("declared", "text", "values"),
+    [
+        ("int64", "16000", 16000),
+        ("int64", "16e3", 16000),
+        ("int64", str(2**60 + 1), 2**60 + 1),
+        ("float[1]", "-.5", [-0.5]),
+        ("float16", "-inf", "-inf"),
+        ("double", "0.1", 0.1),
+        ("bool[1]", "True", [True]),
+        ("bool", "false", False),
+        ("float[2, n]", "0", [[0], [0]]),
+        ("int32[m, n]", "[[1, 2, 3]]", [[1, 2, 3]]),
+        ("float[n]", "[]", []),
+    ],
+)
+def test_a_value_may_be_written_inline(treadle, write_model, declared, text, values):
+    write_model(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}")
+    assert treadle("run", "model.onnx", f"x={text}", "--json").json["outputs"]["y"]["values"] == values
+
+
+def test_a_number_fills_the_shape_that_other_inputs_imply(treadle, network):
+    outcome = treadle("run", "model.onnx", "shift=1", "x=x.npy", "--json")
+    assert outcome.json["outputs"]["y"]["values"] == network["y"].tolist()
+    facts = treadle("bench", "model.onnx", "shift=1", "--shape", "shift=5,3", "--runs", "1", "--json").json
+    assert facts["inputs"] == {"x": [5, 4], "shift": [5, 3]}
+
+
+def test_a_number_overrides_a_default_and_yields_to_a_file(treadle, write_model, tmp_path):
+    write_model("g (float[2] x) => (float[2] y) { y = Neg(x) }", x=np.zeros(2, np.float32))
+    assert treadle("run", "model.onnx", "x=7", "--json").json["outputs"]["y"]["values"] == [-7, -7]
+    with open(tmp_path / "7", "wb") as file:
+        np.save(file, np.float32([1, 2]))
+    assert treadle("run", "model.onnx", "x=7", "--json").json["outputs"]["y"]["values"] == [-1, -2]
+
+
+@pytest.mark.parametrize(
+    ("declared", "text", "message"),
+    [
+        ("int64", "0.5", "cannot hold 0.5"),
+        ("int64", "nan", "cannot hold"),
+        ("int64", str(2**63), "cannot hold"),
+        ("uint8", "-1", "cannot hold"),
+        ("bool", "2", "cannot hold"),
+        ("float16", "1e6", "cannot hold"),
+        ("float[1]", "[null]", "cannot hold"),
+        ("float[n]", "[1,,2]", "not a list"),
+        ("float[m, n]", "[[1],[2,3]]", "not a list"),
+        ("float[2]", "[1,2,3]", "got shape [3]"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_refused(treadle, write_model, declared, text, message):
+    write_model(f"g ({declared} x) => ({declared} y) {{ y = Identity(x) }}")
+    outcome = treadle("run", "model.onnx", f"x={text}")
+    assert outcome.code == 2
+    assert message in outcome.err

@@ -1,19 +1,17 @@
 """`treadle check`."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from treadle import random
-from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._storage import Array
 from treadle.cli._inputs import complete_inputs
+from treadle.cli._onnxruntime import Session
 from treadle.cli._output import Exit, Report, Table, lines
 from treadle.onnx import Runner
 from treadle.onnx._interpreter import cut
@@ -45,7 +43,7 @@ def check(
     if against == "reference":
         expected = _run(Runner._of(model, outputs=names, device="reference"), feeds)
     else:
-        expected = _onnxruntime(path, names, feeds)
+        expected = Session(path, graph, names).run(feeds)
     if tolerance is None:
         halves = any(x.dtype in dtypes.HALVES for value in expected.values() for x in _arrays(value))
         tolerance = HALF_TOLERANCE if halves else TOLERANCE
@@ -141,24 +139,3 @@ def relative_error(got: Any, expected: Any) -> float:
     scale = max(np.abs(got).max(), np.abs(expected).max())  # so that the squares stay in range
     size = np.linalg.norm(expected / scale)
     return float(np.linalg.norm(got / scale - expected / scale) / size) if size else math.inf
-
-
-def _onnxruntime(path: Path, names: Sequence[str], feeds: Values) -> dict[str, Any]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    try:
-        import onnxruntime
-    except ImportError:
-        raise ArgumentError("--against onnxruntime needs that package: pip install onnxruntime") from None
-    model = onnx.ModelProto.FromString(path.read_bytes())
-    declared = {output.name for output in model.graph.output}
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in declared)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # its errors come back as exceptions anyway
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", str(path.absolute().parent)
-    )
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return dict(zip(names, session.run(names, feeds), strict=True))
-    except Exception as error:  # its exceptions share no narrower base
-        raise ArgumentError(f"onnxruntime cannot run this model: {error}") from None

@@ -24,7 +24,7 @@ Exit codes:
   3  the model uses something that Treadle does not support
 
 """
-    + _examples("inspect model.onnx", "run model.onnx inputs.npz", "bench model.onnx --profile"),
+    + _examples("inspect model.onnx", "run model.onnx inputs.npz", "bench model.onnx --against onnxruntime"),
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -36,7 +36,8 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(
-        help="NAME=FILE.npy, an .npz or .safetensors file of inputs, or FILE.npy for the only one."
+        help="NAME=FILE.npy, NAME=16000, NAME=[1,2,3], an .npz or .safetensors file of inputs, "
+        "or FILE.npy for the only one."
     ),
 ]
 Outputs = Annotated[
@@ -80,6 +81,7 @@ def _options(
     epilog=_examples(
         "run model.onnx inputs.npz --save outputs.npz",
         "run model.onnx ids=ids.npy mask=mask.npy --json",
+        "run model.onnx input=audio.npy state=0 sr=16000",
         "run model.onnx image.npy --output /layer1/Relu_output_0",
     )
 )
@@ -94,7 +96,7 @@ def run(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Run a model on inputs from files."""
+    """Run a model on inputs from files or the command line."""
     from treadle.cli import _run
 
     with reporting(as_json, device, threads):
@@ -112,8 +114,13 @@ def inspect(model: Model, shapes: Shapes = None, as_json: Json = False) -> None:
         show(_inspect.inspect(model, shapes or []), as_json)
 
 
+class Rival(enum.StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+
+
 @app.command(
     epilog=_examples(
+        "bench model.onnx --against onnxruntime",
         "bench model.onnx --shape batch=8 --threads 4",
         "bench model.onnx inputs.npz --profile",
         "bench model.onnx --trace trace.json",
@@ -124,6 +131,9 @@ def bench(
     inputs: Inputs = None,
     outputs: Outputs = None,
     shapes: Shapes = None,
+    against: Annotated[
+        Rival | None, typer.Option(help="Time this too, on the same inputs and threads.")
+    ] = None,
     runs: Runs = None,
     warmup: Annotated[int, typer.Option(min=0, help="Untimed runs after the first.")] = 2,
     profile: Annotated[bool, typer.Option("--profile", help="List the steps by time.")] = False,
@@ -139,10 +149,17 @@ def bench(
     from treadle.cli import _bench
 
     with reporting(as_json, device, threads):
-        runner, feeds = _bench.prepare(model, inputs or [], outputs, shapes or [], trace)
-        report = _bench.latency(runner, feeds, runs, warmup)
-        if profile or trace:
-            report += _bench.profile(runner, feeds, top, trace)
+        report = _bench.bench(
+            model,
+            inputs or [],
+            outputs,
+            shapes or [],
+            runs=runs,
+            warmup=warmup,
+            compared=against is not None,
+            top=top if profile or trace else None,
+            trace=trace,
+        )
         show(report, as_json)
 
 

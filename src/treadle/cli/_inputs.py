@@ -1,8 +1,8 @@
-"""A model's inputs, from files or made up."""
+"""A model's inputs, from files, from the command line, or made up."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from treadle._tensor.conversion import asarray
 from treadle._tensor.files import load
 from treadle._tensor.files.writing import stored_buffer
 from treadle._tensor.tensor import Tensor
+from treadle.cli._literals import read_literal
 from treadle.onnx._feeds import check_shape, describe
 from treadle.onnx._files import read_tensor
 from treadle.onnx._interpreter import inputs_read
@@ -23,12 +24,38 @@ from treadle.onnx._model import Declaration, Graph
 
 
 def read_inputs(graph: Graph, arguments: Sequence[str]) -> dict[str, Array]:
-    feeds: dict[str, Array] = {}
+    """The inputs that are given."""
+    return _with_shapes(graph, arguments, [])[0]
+
+
+def _with_shapes(
+    graph: Graph, arguments: Sequence[str], options: Sequence[str]
+) -> tuple[dict[str, Array], dict[str, Shape | None]]:
+    """The inputs that are given, and the shapes of the rest. A lone number fills its input's shape."""
+    given: dict[str, Array] = {}
+    numbers: dict[str, Array] = {}
     for argument in arguments:
-        for name, array in _read(graph, argument).items():
-            if feeds.setdefault(name, array) is not array:
+        written = _written(graph, argument)
+        for name, array in (written or _read(graph, argument)).items():
+            if name in given or name in numbers:
                 raise ArgumentError(f"input {name!r} is given twice")
-    return feeds
+            (numbers if written and not array.ndim else given)[name] = array
+    shapes = choose_shapes(graph, options, given, also=numbers)
+    for name, number in numbers.items():
+        try:
+            given[name] = np.full(shapes.pop(name) or (), number)
+        except ValueError as error:
+            raise ArgumentError(f"cannot fill input {name!r}: {error}") from None
+    return given, shapes
+
+
+def _written(graph: Graph, argument: str) -> dict[str, Array]:
+    """The input that the argument itself holds, unless a file has that text for its name."""
+    name, text = split_input(graph, argument)
+    if name is None or os.path.isfile(text):
+        return {}
+    array = read_literal(next(x for x in graph.inputs if x.name == name), text)
+    return {} if array is None else {name: array}
 
 
 def split_input(graph: Graph, argument: str) -> tuple[str | None, str]:
@@ -49,7 +76,7 @@ def _read(graph: Graph, argument: str) -> dict[str, Array]:
     except FileNotFoundError:
         if name is None and "=" in argument:
             raise ArgumentError(
-                f"{argument!r} is neither a file nor NAME=FILE for one of {required}"
+                f"{argument!r} is neither a file nor NAME=FILE or NAME=VALUE for one of {required}"
             ) from None
         raise
     known = [x.name for x in graph.inputs]
@@ -78,16 +105,19 @@ def _arrays(path: str) -> dict[str, Tensor]:
 
 
 def choose_shapes(
-    graph: Graph, options: Sequence[str], feeds: Mapping[str, Array]
+    graph: Graph, options: Sequence[str], feeds: Mapping[str, Array], also: Collection[str] = ()
 ) -> dict[str, Shape | None]:
-    """For each input that is not in `feeds`: its shape by `--shape`, by the inputs given, or with ones."""
+    """A shape for each input that is needed or in `also`, and is not in `feeds`.
+
+    It comes from `--shape` or from the inputs given, and otherwise has ones.
+    """
     declared = {x.name: x for x in graph.required_inputs}
     labels = {size for x in declared.values() for size in x.shape or () if isinstance(size, str)}
     shapes = {name: array.shape for name, array in feeds.items()}
     sizes: dict[object, int] = {}
     for name, shape in map(parse_shape, options):
         if name in feeds:
-            raise ArgumentError(f"--shape: input {name!r} already has the shape of its file")
+            raise ArgumentError(f"--shape: input {name!r} already has the shape of what was given")
         if name in declared:
             check_shape(declared[name], shape, exact=False)
             shapes[name] = shape
@@ -106,7 +136,8 @@ def choose_shapes(
             return None
         return tuple(size if isinstance(size, int) else sizes.get(size, 1) if size else 1 for size in shape)
 
-    return {x.name: shapes.get(x.name, fill(x.shape)) for x in inputs_read(graph) if x.name not in feeds}
+    wanted = [*inputs_read(graph), *(x for x in graph.inputs if x.name in also)]
+    return {x.name: shapes.get(x.name, fill(x.shape)) for x in wanted if x.name not in feeds}
 
 
 def parse_shape(option: str) -> tuple[str, Shape]:
@@ -118,8 +149,7 @@ def parse_shape(option: str) -> tuple[str, Shape]:
 
 def complete_inputs(graph: Graph, arguments: Sequence[str], options: Sequence[str]) -> dict[str, Array]:
     """The inputs that are given, and made-up ones for the rest."""
-    feeds = read_inputs(graph, arguments)
-    shapes = choose_shapes(graph, options, feeds)
+    feeds, shapes = _with_shapes(graph, arguments, options)
     generator = np.random.default_rng(0)
     for declared in graph.inputs:
         if declared.name in shapes and "optional" not in declared.containers:

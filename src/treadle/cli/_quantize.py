@@ -70,6 +70,6 @@ def _measure(path: Path, feeds: Feeds, runs: int | None) -> tuple[dict[str, Any]
     state = random.get_state()
     with Runner(path) as runner:
         results = runner.run(feeds)
-        median = latency(runner, feeds, runs, warmup=1).data["latency_ms"]["p50"]
+        median = latency(lambda: runner.run(feeds), runs, warmup=1)["latency_ms"]["p50"]
     random.set_state(state)
     return {"bytes": size, "latency_ms": median}, results
