@@ -85,6 +85,12 @@ def test_a_subclass_defines_get_lr():
         (lambda: schedules.SequentialLR(x := sgd(), [schedules.StepLR(x, 1)] * 3, [4, 2]), "must rise"),
         (lambda: rates(schedules.OneCycleLR(sgd(), 1, 5), 6), "step 6 is past"),
         (lambda: schedules.StepLR(sgd(), 1).load_state_dict(warm_cosine(sgd()).state_dict()), "step_size"),
+        (lambda: schedules.CosineAnnealingWarmRestarts(sgd(), 2.5), "T_0 must be a positive integer"),
+        (lambda: schedules.CosineAnnealingWarmRestarts(sgd(), 2).step(-1), "from 0 up"),
+        (lambda: schedules.ReduceLROnPlateau(sgd(), "lowest"), "'min', 'max'"),
+        (lambda: schedules.ReduceLROnPlateau(sgd()).step(), "metrics"),
+        (lambda: tr.jit(schedules.ReduceLROnPlateau(sgd()).step)(0.5), "call it outside"),
+        (lambda: schedules.ChainedScheduler([schedules.ReduceLROnPlateau(sgd())]), "step it yourself"),
     ],
 )
 def test_bad_arguments_are_named(call, message):
@@ -113,6 +119,13 @@ RESUMED = [
     lambda o, **start: [Harmonic(o, **start)],
     lambda o, **start: [schedules.LinearLR(o, **start), schedules.CosineAnnealingLR(o, 20, 0.1, **start)],
     sequence,
+    lambda o, **start: [schedules.ConstantLR(o, **start), schedules.PolynomialLR(o, 11, 2, **start)],
+    lambda o, **start: [schedules.MultiplicativeLR(o, lambda n: 1 + 1 / n, **start)],
+    lambda o, **start: [schedules.CosineAnnealingWarmRestarts(o, 2, 2, 0.1, **start)],
+    lambda o, **start: [optim.swa_utils.SWALR(o, 0.1, 6, **start)],
+    lambda o, **start: [
+        schedules.ChainedScheduler([schedules.LinearLR(o, **start), schedules.StepLR(o, 2, **start)])
+    ],
 ]
 
 

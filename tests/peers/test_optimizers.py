@@ -1,5 +1,8 @@
 """Optimizers, schedules and clipping against PyTorch."""
 
+import inspect
+import operator
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +21,15 @@ OPTIMIZERS = [
     ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
     ("Adagrad", {}),
     ("Adagrad", {"lr": 0.1, "lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adadelta", {}),
+    ("Adadelta", {"lr": 0.5, "rho": 0.5, "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
+    ("Adamax", {}),
+    ("Adamax", {"lr": 0.1, "betas": (0.5, 0.7), "eps": 0.01, "weight_decay": 0.1}),
+    ("NAdam", {}),
+    ("NAdam", {"lr": 0.1, "momentum_decay": 2.0, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"lr": 0.1}),
+    ("RAdam", {"lr": 0.1, "betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+    ("RAdam", {"betas": (0.5, 0.6), "weight_decay": 0.1, "decoupled_weight_decay": True}),
 ]
 
 
@@ -74,6 +86,10 @@ def test_training_goes_on_from_a_pytorch_state_dict(name, options):
     assert_close(ours, theirs)
 
 
+def swa_utils(schedules):
+    return (tr if schedules is tr.optim.lr_scheduler else torch).optim.swa_utils
+
+
 SCHEDULES = [
     lambda s, o: [s.StepLR(o, 3, 0.5)],
     lambda s, o: [s.MultiStepLR(o, [0, 4, 4, 9])],
@@ -87,6 +103,17 @@ SCHEDULES = [
     lambda s, o: [s.SequentialLR(o, [s.LinearLR(o, 0.1, 1.0, 4), s.CosineAnnealingLR(o, 16)], [4])],
     lambda s, o: [s.SequentialLR(o, [s.ExponentialLR(o, 0.5), s.LinearLR(o), s.StepLR(o, 2)], [3, 11])],
     lambda s, o: [s.LinearLR(o), s.CosineAnnealingLR(o, 30), s.StepLR(o, 7)],
+    lambda s, o: [s.ConstantLR(o)],
+    lambda s, o: [s.ConstantLR(o, 0.5, 3), s.PolynomialLR(o, 12, 2.5)],
+    lambda s, o: [s.PolynomialLR(o)],
+    lambda s, o: [s.MultiplicativeLR(o, lambda n: 1 - 1 / (n + 1))],
+    lambda s, o: [s.CosineAnnealingWarmRestarts(o, 4)],
+    lambda s, o: [s.CosineAnnealingWarmRestarts(o, 2, 3, 0.01)],
+    lambda s, o: [s.SequentialLR(o, [s.ConstantLR(o), s.CosineAnnealingWarmRestarts(o, 3, 2)], [4])],
+    lambda s, o: [s.ChainedScheduler([s.LinearLR(o), s.ExponentialLR(o, 0.9)])],
+    lambda s, o: [swa_utils(s).SWALR(o, [0.05, 0.5], 6)],
+    lambda s, o: [swa_utils(s).SWALR(o, 0.05, 7, "linear")],
+    lambda s, o: [swa_utils(s).SWALR(o, 0.05, 0)],
 ]
 
 
@@ -118,3 +145,126 @@ def test_clipping_agrees(arguments):
         return [norm, *(x.grad for x in parameters)]
 
     assert_close(clipped(tr), clipped(torch))
+
+
+@pytest.mark.parametrize("growth", [1, 2])
+def test_warm_restarts_agree_at_fractions_of_an_epoch(growth):
+    def course(xp):
+        scheduler = xp.optim.lr_scheduler.CosineAnnealingWarmRestarts(setup(xp, "SGD", {})[1], 2, growth)
+        epochs = [*np.arange(0, 9, 0.25).tolist(), None, None, 3, None]
+        return [(scheduler.step(epoch), scheduler.get_last_lr())[1] for epoch in epochs]
+
+    np.testing.assert_allclose(course(tr), course(torch), rtol=1e-9)
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"patience": 1, "factor": 0.5, "threshold": 0.3, "cooldown": 2, "min_lr": [1e-4, 0.01]},
+        {"patience": 0, "threshold": 0.2, "threshold_mode": "abs", "eps": 1e-5},
+    ],
+)
+def test_plateaus_agree_and_go_on_from_a_pytorch_state_dict(mode, options):
+    metrics = [*np.random.default_rng(0).normal(size=60).cumsum().tolist(), np.nan, np.nan]
+
+    def make(xp):
+        return xp.optim.lr_scheduler.ReduceLROnPlateau(setup(xp, "SGD", {})[1], mode, **options)
+
+    ours, theirs = make(tr), make(torch)
+    for number, metric in enumerate(metrics):
+        if number == 17:
+            ours = make(tr)
+            ours.optimizer.load_state_dict(theirs.optimizer.state_dict())
+            ours.load_state_dict(theirs.state_dict())
+        ours.step(tr.asarray(metric, tr.float64)), theirs.step(metric)
+        assert ours.get_last_lr() == theirs.get_last_lr()
+    assert ours.get_last_lr()[1] < 0.03
+
+
+def valley(xp, options):
+    """Rosenbrock's function of six numbers, in two parameters and beside one that it does not use."""
+    starts = np.array([[-1.2, 1.0], [0.3, -0.5]]), np.array([0.8, 2.0]), np.ones(())
+    parameters = [xp.nn.Parameter(xp.asarray(x)) for x in starts]
+    optimizer = xp.optim.LBFGS(parameters, **options)
+
+    def closure():
+        optimizer.zero_grad()
+        x = xp.concat([parameters[0].reshape(-1), parameters[1]])
+        loss = (10 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+        loss.backward()
+        return loss
+
+    return parameters, optimizer, closure
+
+
+WOLFE = {"line_search_fn": "strong_wolfe"}
+SEARCHES = [
+    {"lr": 0.3, "max_iter": 7},
+    {"lr": 0.5, "max_iter": 9, "max_eval": 5, "history_size": 3},
+    WOLFE,
+    WOLFE | {"lr": 30, "max_iter": 6, "history_size": 2},
+    WOLFE | {"lr": 1e-3, "max_iter": 4, "max_eval": 12},
+    WOLFE | {"lr": 1e-4, "max_iter": 1},
+    WOLFE | {"tolerance_change": 1e-2},
+    WOLFE | {"tolerance_grad": 0.5},
+]
+
+
+@pytest.mark.parametrize("wrap", [lambda closure: closure, tr.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("options", SEARCHES)
+def test_lbfgs_tries_the_same_points_and_goes_on_from_a_pytorch_state_dict(options, wrap):
+    (ours, optimizer, closure), (theirs, oracle, their_closure) = valley(tr, options), valley(torch, options)
+    closure = wrap(closure)
+    for number in range(3):
+        if number == 2:
+            optimizer.state.clear()
+            optimizer.load_state_dict(oracle.state_dict())
+        assert_close([optimizer.step(closure), *ours], [oracle.step(their_closure), *theirs])
+        for name in ("func_evals", "n_iter"):
+            assert optimizer.state[ours[0]][name] == oracle.state[theirs[0]][name]
+
+
+@pytest.mark.parametrize("wrap", [lambda update: update, tr.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda s: {},
+        lambda s: {"avg_fn": s.get_ema_avg_fn(0.8)},
+        lambda s: {"avg_fn": lambda average, x, count: average * 0.5 + x / (count + 1)},
+        lambda s: {"multi_avg_fn": s.get_ema_multi_avg_fn(0.5), "use_buffers": True},
+        lambda s: {"multi_avg_fn": s.get_swa_multi_avg_fn()},
+    ],
+)
+def test_averaged_models_agree(options, wrap):
+    rng = np.random.default_rng(0)
+    models = [xp.nn.Sequential(xp.nn.Linear(3, 4), xp.nn.BatchNorm1d(4)) for xp in (tr, torch)]
+    ours, theirs = (
+        xp.optim.swa_utils.AveragedModel(model, **options(xp.optim.swa_utils))
+        for xp, model in zip((tr, torch), models, strict=True)
+    )
+    update = wrap(ours.update_parameters)
+    for _ in range(5):
+        for x in models[1].state_dict().values():
+            x += torch.asarray(rng.uniform(0, 5, x.shape)).to(x.dtype)
+        models[0].load_state_dict(models[1].state_dict())
+        update(models[0]), theirs.update_parameters(models[1])
+        assert list(ours.state_dict()) == list(theirs.state_dict())
+        assert_close(ours.state_dict().values(), theirs.state_dict().values())
+    batches = [rng.standard_normal((size, 3), np.float32) for size in (5, 8, 3)]
+    for xp, model in ((tr, ours), (torch, theirs)):
+        xp.optim.swa_utils.update_bn([(xp.asarray(x), None) for x in batches], model.eval())
+        assert (model.module[1].training, model.module[1].momentum) == (False, 0.1)
+    x = batches[0]
+    np.testing.assert_allclose(ours(x).numpy(), theirs(torch.asarray(x)).detach().numpy(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("path", ["optim", "optim.lr_scheduler", "optim.swa_utils"])
+def test_arguments_have_the_same_order_and_defaults(path):
+    ours, theirs = (operator.attrgetter(path)(xp) for xp in (tr, torch))
+    for name in filter(lambda name: callable(getattr(ours, name)), ours.__all__):
+        own, other = (inspect.signature(getattr(x, name)).parameters for x in (ours, theirs))
+        for position, (key, x) in enumerate(own.items()):
+            assert x.default == other[key].default, (name, key)
+            assert x.kind is x.KEYWORD_ONLY or list(other).index(key) == position, (name, key)

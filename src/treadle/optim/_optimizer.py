@@ -85,6 +85,14 @@ class Optimizer:
         """A parameter's saved state, in our form."""
         return saved
 
+    def _loaded_state(self, key: object, saved: Mapping[str, Any], parameter: Tensor, group: Group) -> Group:
+        """A checked copy of the state that was saved for the parameter of number `key`."""
+        if (like := self._initial_state(parameter, group)) is None:
+            return _copied(saved)
+        if missing := [name for name in like if saved.get(name) is None]:
+            raise ArgumentError(f"load_state_dict: missing 'state.{key}.{missing[0]}'")
+        return {name: checked_value(f"state.{key}.{name}", saved[name], x) for name, x in like.items()}
+
     def _structure(self) -> object:
         frozen = [name for name in self.defaults if name not in self._fed]
         return [
@@ -131,15 +139,20 @@ class Optimizer:
             self._check(groups[-1])
             for x, key in zip(old["params"], new["params"], strict=True):
                 if values := self._upgraded_state(saved_states.get(str(key), {})):
-                    states[x] = _checked_state(key, values, self._initial_state(x, groups[-1]))
+                    states[x] = self._loaded_state(key, values, x, groups[-1])
         for old, new in zip(self.param_groups, groups, strict=True):
             old.clear()
             old.update(new)
         # Plans hold the present tensors, so those are written rather than replaced.
         for x, state in states.items():
             for name, present in self.state[x].items():
-                if isinstance(present, Tensor) and isinstance(state.get(name), Tensor):
-                    present._rebind(state[name])
+                loaded = state.get(name)
+                if (
+                    isinstance(present, Tensor)
+                    and isinstance(loaded, Tensor)
+                    and loaded.shape == present.shape
+                ):
+                    present._rebind(loaded)
                     state[name] = present
         self.state.clear()
         self.state.update(states)
@@ -186,11 +199,3 @@ def _check_form(state_dict: object) -> None:
             isinstance(keys, list | tuple) and all(isinstance(key, numbers.Integral | str) for key in keys),
             f"group {number} needs 'params', a list of its parameters' numbers",
         )
-
-
-def _checked_state(key: object, values: Mapping[str, Any], like: State | None) -> dict[str, Any]:
-    if like is None:
-        return _copied(values)
-    if missing := [name for name in like if values.get(name) is None]:
-        raise ArgumentError(f"load_state_dict: missing 'state.{key}.{missing[0]}'")
-    return {name: checked_value(f"state.{key}.{name}", values[name], x) for name, x in like.items()}

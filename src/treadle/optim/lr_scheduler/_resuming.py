@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.optim._optimizer import Optimizer
 
 if TYPE_CHECKING:
-    from treadle.optim.lr_scheduler import LRScheduler
+    from treadle.optim.lr_scheduler._base import LRScheduler
 
 
 def rates_of(optimizer: Optimizer) -> list[Any]:
