@@ -8,6 +8,7 @@ import numpy as np
 from treadle._errors import FormatError
 from treadle.onnx._model import Declaration, Graph, Node, Weight
 from treadle.onnx._operators import kinds
+from treadle.onnx._phases import with_true_phases
 
 _CONSTANTS = {
     "value_int": ("an integer", "i8"),
@@ -42,7 +43,8 @@ def assemble(
     free = [name for name in wanted if name not in makers and name not in weights and name not in given]
     sources = {node: [makers[name] for name in names if name in makers] for node, names in reads.items()}
     constants = frozenset(weights.keys() - given)
-    return Graph(_sorted(sources), inputs, outputs, weights, constants, tuple(dict.fromkeys(free)))
+    ordered = tuple(with_true_phases(_sorted(sources), weights))
+    return Graph(ordered, inputs, outputs, weights, constants, tuple(dict.fromkeys(free)))
 
 
 def _constant(node: Node) -> Weight:
