@@ -244,8 +244,8 @@ def test_only_what_is_missing_of_onnxruntimes_operators_is_named():
 
 
 def test_everything_unsupported_is_listed_at_once():
-    text = """g (float[2] x, bool c, string[1] s) => (float[2] y) {
-        [one] a = local.Fused(x)  [two] b = local.Fused(a)  [narrow] n = Cast<to = 17>(b)
+    text = """g (float[2] x, bool c, complex64[1] s) => (float[2] y) {
+        [one] a = local.Fused(x)  [two] b = local.Fused(a)  [narrow] n = Cast<to = 15>(b)
         [three] d = Relu<leak = 1>(n)
         y = If(c) <then_branch = t () => (float[2] r) { [four] r = Frobnicate(d) },
                    else_branch = e () => (float[2] r) { r = Identity(d) }>
@@ -253,9 +253,9 @@ def test_everything_unsupported_is_listed_at_once():
     with pytest.raises(NotImplementedError) as caught:
         tr.Runner(model(text))
     assert str(caught.value).splitlines()[1:] == [
-        "  element type string: 's'",
+        "  element type complex64: 's'",
         "  operator 'local.Fused' (opset 1): 'one', 'two'",
-        "  element type float8_e4m3fn: 'narrow'",
+        "  element type complex128: 'narrow'",
         "  attribute 'leak' of Relu (opset 18): 'three'",
         "  operator 'Frobnicate' (opset 18): 'four'",
     ]

@@ -1,4 +1,4 @@
-"""Weights of 4 bits load where they are dequantized, and nowhere else."""
+"""Weights of less than a byte, in each way that a file can hold them."""
 
 import numpy as np
 import onnx
@@ -7,7 +7,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import treadle as tr
 from tests.onnx.building import model
-from treadle._errors import FormatError, UnsupportedError
+from treadle._errors import FormatError
+from treadle.onnx._arrays import ArrayReader
+from treadle.onnx._nibbles import WIDTHS, stored_bytes
 
 INT4, UINT4 = map(helper.tensor_dtype_to_np_dtype, (TensorProto.INT4, TensorProto.UINT4))
 BLOCKED = "g () => (float[R, C] y) { y = DequantizeLinear<axis=0, block_size=16>(levels, scale, zero) }"
@@ -54,19 +56,15 @@ def test_a_subgraph_dequantizes_an_outer_weight():
     assert runner.run({"c": np.array(True), "s": 2.0})["y"].tolist() == [-16, 14, -2]
 
 
-@pytest.mark.parametrize(
-    "proto",
-    [
-        branching("Cast<to=1>(w)"),
-        model(
-            "g (float[3] x) => (float[3] y) { q = QuantizeLinear(x, x, w) y = Cast<to=1>(q) }", 21, w=LEVELS
-        ),
-        model("g () => (int4[3] w) {}", 21, w=LEVELS),
-    ],
-)
-def test_any_other_use_is_refused_by_name(proto):
-    with pytest.raises(UnsupportedError, match="element type int4: 'w'"):
-        tr.Runner(proto)
+@pytest.mark.parametrize("count", range(9))
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_bits_are_packed_as_onnx_packs_them(dtype, count):
+    array = np.random.default_rng(count).integers(0, 1 << WIDTHS[dtype], count, np.uint8).view(dtype)
+    tensor = numpy_helper.from_array(array)
+    assert stored_bytes(array).tobytes() == tensor.raw_data
+    listed = helper.make_tensor("w", tensor.data_type, [count], array.astype(np.float32).tolist())
+    for proto in tensor, listed:
+        assert ArrayReader().dense(proto).astype(np.float32).tolist() == array.astype(np.float32).tolist()
 
 
 def test_too_few_bytes_are_refused():

@@ -116,7 +116,7 @@ def test_refuses_a_bad_configuration_at_once(options, error, phrase):
         ({"input": X[0]}, r"got shape \[3\]"),
         ({"input": X.astype(np.float64)}, r"got float64.*astype\('float32'\)"),
         ({"input": None}, "got None"),
-        ({"input": "text"}, "cannot take this str"),
+        ({"input": "text"}, "got string"),
         ({"input": [[1, 2], [3]]}, "cannot take this list"),
         (X, "takes a dict"),
     ],

@@ -16,7 +16,9 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._storage import Array
 from treadle._storage.reading import contents
-from treadle.onnx._nibbles import HOLDERS, unpacked
+from treadle.onnx._nibbles import WIDTHS, packed_size, unpacked
+from treadle.onnx._strings import as_strings, as_text
+from treadle.onnx._values import ELEMENTS, NARROW, holder_of
 from treadle.onnx._wire import BLOCK_KEY
 
 
@@ -38,20 +40,20 @@ class ArrayReader:
     def dense(self, proto: TensorProto) -> Array:
         dtype, shape = declared_dtype(proto.data_type), tuple(proto.dims)
         _limits.check_shape(f"tensor {proto.name!r}", shape)
-        count, narrow = math.prod(shape), dtype in HOLDERS
-        if dtype not in dtypes.ALL and not narrow:
+        count, narrow = math.prod(shape), dtype in WIDTHS
+        if dtype not in ELEMENTS:
             return np.empty(0, dtype)  # only its dtype is of use, to refuse the nodes that need it
         entries = {entry.key: entry.value for entry in proto.external_data}
         try:
+            if dtype.hasobject:
+                return as_strings(list(map(as_text, proto.string_data))).reshape(shape)
             if proto.data_location == TensorProto.EXTERNAL:
-                data = self._external(
-                    proto.name, entries, (count + 1) // 2 if narrow else count * dtype.itemsize
-                )
+                data = self._external(proto.name, entries, packed_size(count, dtype))
             elif BLOCK_KEY in entries:
                 data = self._blocks[int(entries[BLOCK_KEY])]
             elif proto.HasField("raw_data"):
                 data = np.frombuffer(proto.raw_data, np.uint8)
-            elif narrow:
+            elif dtype in NARROW and WIDTHS.get(dtype) != 6:  # those alone are not packed in this field
                 data = np.array(proto.int32_data, np.int32).astype(np.uint8)
             else:
                 return numpy_helper.to_array(proto)
@@ -68,11 +70,11 @@ class ArrayReader:
         name, shape = proto.values.name, tuple(proto.dims)
         _limits.check_shape(f"sparse tensor {name!r}", shape, _limits.MOST_SPARSE_ELEMENTS)
         values, indices = self.dense(proto.values), self.dense(proto.indices)
-        holder = HOLDERS.get(values.dtype, values.dtype)
-        if holder not in dtypes.ALL:
+        if values.dtype not in ELEMENTS:
             return values
+        holder = holder_of(values.dtype) if values.dtype in NARROW else values.dtype
         try:
-            array = np.zeros(shape, holder)
+            array = np.full(shape, "", holder) if holder.hasobject else np.zeros(shape, holder)
             places = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices
             array.flat[places] = values.view(holder)
         except (IndexError, TypeError, ValueError, MemoryError) as error:

@@ -15,6 +15,8 @@ _CONSTANTS = {
     "value_ints": ("integers", "i8"),
     "value_float": ("a float", "f4"),
     "value_floats": ("floats", "f4"),
+    "value_string": ("a string", "O"),
+    "value_strings": ("strings", "O"),
 }
 
 
@@ -51,8 +53,6 @@ def _constant(node: Node) -> Weight:
     match list(node.attributes.items()):
         case [(_, Weight() as weight)]:
             return weight
-        case [("value_string" | "value_strings", _)]:
-            return Weight(np.empty(0, object))
         case [(key, value)] if key in _CONSTANTS and kinds.fits(value, _CONSTANTS[key][:1]):
             return Weight(np.array(value, _CONSTANTS[key][1]))
     raise FormatError(

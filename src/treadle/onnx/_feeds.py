@@ -9,7 +9,10 @@ from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeE
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._storage import Array
 from treadle._tensor.tensor import Tensor
+from treadle.onnx._boundary import Entries
 from treadle.onnx._model import Declaration
+from treadle.onnx._strings import STRING
+from treadle.onnx._values import NARROW, type_name
 
 
 def check_names(given: Collection[str], known: Mapping[str, Declaration], required: Iterable[str]) -> None:
@@ -25,42 +28,74 @@ def check_names(given: Collection[str], known: Mapping[str, Declaration], requir
 def describe(declared: Declaration) -> str:
     sizes = ["?" if size is None else repr(size).strip("'") for size in declared.shape or ()]
     shape = "" if declared.shape is None else f"[{', '.join(sizes)}]"
-    element = "tensor" if declared.dtype is None else declared.dtype
-    return f"{declared.name!r} ({' of '.join([*declared.containers, f'{element}{shape}'])})"
+    element = "tensor" if declared.dtype is None else type_name(declared.dtype)
+    return f"{declared.name!r} ({contained(declared, element + shape)})"
 
 
-def as_feed(declared: Declaration, value: Any) -> Array | list[Array] | None:
-    """The value as an array, a list of them or None, whichever the input takes."""
+def contained(declared: Declaration, element: str) -> str:
+    """Such as "sequence of map from string to float32"."""
+    key = "" if declared.key is None else type_name(declared.key)
+    return "".join(f"map from {key} to " if x == "map" else f"{x} of " for x in declared.containers) + element
+
+
+def as_feed(declared: Declaration, value: Any, depth: int = 0) -> Any:
+    """The value as an array, a list, `Entries` or None, as the input takes it within `depth` containers."""
+    container = declared.containers[depth] if depth < len(declared.containers) else None
+    if container == "optional":
+        return None if value is None else as_feed(declared, value, depth + 1)
     if value is None:
-        if "optional" in declared.containers:
-            return None
         raise ArgumentTypeError(f"input {describe(declared)} needs a value, but got None")
-    if "sequence" not in declared.containers:
-        return _array(declared, value)
-    if not isinstance(value, list | tuple):
-        raise ArgumentTypeError(f"input {describe(declared)} needs a list, but got {type(value).__name__}")
-    return [_array(declared, item) for item in value]
+    if container == "sequence" and isinstance(value, list | tuple):
+        return [as_feed(declared, item, depth + 1) for item in value]
+    if container == "map" and isinstance(value, Mapping):
+        entries = (
+            _array(declared, [*value], declared.key),
+            _array(declared, [*value.values()], declared.dtype),
+        )
+        if any(x.size != len(value) for x in entries):
+            raise ShapeError(f"input {describe(declared)} needs one number or string under each key")
+        return Entries(*[x.reshape(-1) for x in entries])
+    if container:
+        kind = "dict" if container == "map" else "list"
+        raise ArgumentTypeError(f"input {describe(declared)} needs a {kind}, but got {type(value).__name__}")
+    return _array(declared, value, declared.dtype)
 
 
-def _array(declared: Declaration, value: Any) -> Array:
+def _array(declared: Declaration, value: Any, wanted: DType | None) -> Array:
+    literal = isinstance(value, list | tuple | int | float | str | bytes) and not isinstance(
+        value, np.generic
+    )
     try:
+        if literal and wanted == STRING:
+            array = np.array(value, STRING)
+            if not _holds_text(array):
+                raise ValueError("it must hold strings, in rows of one length")
+            return array
         array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
-        literal = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-        if literal and declared.dtype is not None and array.dtype.kind in "biuf":
-            loses_fractions = array.size and array.dtype.kind == "f" and declared.dtype.kind in "biu"
-            array = array if loses_fractions else np.asarray(value, declared.dtype)
-        dtype = as_dtype(array.dtype)
+        if literal and wanted is not None and array.dtype.kind in "biuf":
+            loses_fractions = array.size and array.dtype.kind == "f" and "float" not in wanted.name
+            array = array if loses_fractions else np.asarray(value, wanted)
+        # As in onnxruntime, an array of objects may hold anything, such as NaN for a missing category.
+        if array.dtype.kind in "SUT" or (array.dtype == STRING and (wanted == STRING or _holds_text(array))):
+            array = array.astype(dtype := STRING, copy=False)
+        else:
+            dtype = array.dtype if array.dtype in NARROW else as_dtype(array.dtype)
     except (ValueError, OverflowError) as error:
         raise DTypeError(
             f"input {describe(declared)} cannot take this {type(value).__name__}: {error}"
         ) from None
-    if declared.dtype is not None and dtype != declared.dtype:
-        raise wrong_dtype(declared, dtype)
+    if wanted is not None and dtype != wanted:
+        raise wrong_dtype(declared, dtype, wanted)
     return array
 
 
-def wrong_dtype(declared: Declaration, dtype: DType) -> DTypeError:
-    return DTypeError(f"input {describe(declared)} got {dtype}; convert it with .astype('{declared.dtype}')")
+def _holds_text(array: Array) -> bool:
+    return all(isinstance(x, str | bytes) for x in array.flat)
+
+
+def wrong_dtype(declared: Declaration, dtype: DType, wanted: DType) -> DTypeError:
+    remedy = f"; convert it with .astype('{'str' if wanted.hasobject else wanted}')"
+    return DTypeError(f"input {describe(declared)} got {type_name(dtype)}{remedy * (declared.key is None)}")
 
 
 def check_shape(declared: Declaration, shape: tuple[int, ...], *, exact: bool) -> None:

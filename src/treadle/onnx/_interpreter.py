@@ -22,11 +22,13 @@ from treadle._tensor import trees
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._loading import typed_body
 from treadle.onnx._model import Declaration, Graph, Node, Value, Weight
-from treadle.onnx._operators import registry
+from treadle.onnx._operators import moving, registry
+from treadle.onnx._strings import Lexicon
 from treadle.onnx._support import require_support
+from treadle.onnx._values import Coded, coded
 
-Weights = Callable[[Weight], Tensor]
-"""Gives the tensor that stands for a weight."""
+Weights = Callable[[Weight], Value]
+"""Gives the value that stands for a weight."""
 
 
 def cut(graph: Graph, outputs: Sequence[str] | None = None) -> Graph:
@@ -64,7 +66,7 @@ class Program:
     def __init__(self, graph: Graph, *, checked: bool = False) -> None:
         if not checked:
             require_support(graph)
-        self.graph = graph
+        self.graph, self.lexicon = graph, Lexicon(graph.strings)
         self._steps: list[_Step] = []
         live = {declared.name for declared in graph.outputs}
         for node in reversed(graph.nodes):
@@ -73,7 +75,7 @@ class Program:
             self._steps.append(_Step(node, last))
         self._steps.reverse()
 
-    def __call__(self, given: Mapping[str, Value], weights: Weights = Weight.tensor) -> list[Value]:
+    def __call__(self, given: Mapping[str, Value], weights: Weights = Weight.value) -> list[Value]:
         values: dict[str, Value] = {name: weights(weight) for name, weight in self.graph.weights.items()}
         values.update(given)
         for step in self._steps:
@@ -152,7 +154,7 @@ class _Step:
             if any(node.outputs[len(results) :]):
                 raise FormatError(f"it lists {len(node.outputs)} outputs, but has {len(results)}")
             for result in results:
-                if isinstance(result, Tensor):
+                if isinstance(result, Tensor | Coded):
                     _limits.check_shape("its result", result.shape)
         except TreadleError as error:
             kind = "dimension mismatch at " if isinstance(error, ShapeError) else ""
@@ -170,7 +172,7 @@ class _Step:
 
     def _typed_body(self, inputs: list[Value]) -> Program:
         assert self._typed_bodies is not None
-        types = tuple([(x.shape, x.dtype) for x in trees.flatten(inputs)[0] if x is not None])
+        types = tuple([(x.shape, x.dtype) for x in trees.flatten(inputs)[0] if isinstance(x, Tensor | Coded)])
         if (body := self._typed_bodies.get(types)) is None:
             self._typed_bodies.put(types, body := Program(cut(typed_body(self._node, inputs))))
         return body
@@ -181,11 +183,13 @@ class _Step:
             names = [declared.name for declared in body.graph.inputs]
             return body(dict.fromkeys(names) | dict(zip(names, inputs, strict=False)), weights)
         late = {
-            name: x.tensor()
+            name: x.value()
             if isinstance(x, Weight)
             else _Closure(x, {outer: values[outer] for outer in x.graph.captures}, weights)
             for name, x in self._late.items()
         }
-        self._operator.signature.check_inputs(inputs := inputs[: self._count])
+        inputs, dtype = moving.as_codes(self._node.operator, inputs[: self._count], self._keywords)
+        self._operator.signature.check_inputs(inputs)
         result = self._operator.function(*inputs, **self._keywords, **late)
-        return result if isinstance(result, tuple) else (result,)
+        results = result if isinstance(result, tuple) else (result,)
+        return results if dtype is None else trees.map_leaves(lambda x: coded(x, dtype), results)

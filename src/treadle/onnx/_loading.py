@@ -17,8 +17,9 @@ from treadle.onnx import _files
 from treadle.onnx._arrays import ArrayReader, declared_dtype
 from treadle.onnx._assembly import assemble
 from treadle.onnx._model import Declaration, Graph, Model, Node, Value, Weight
-from treadle.onnx._nibbles import widened
 from treadle.onnx._operators import registry
+from treadle.onnx._strings import as_text
+from treadle.onnx._values import Coded
 
 _BYTES_PER_NODE = 1 << 10
 """Each call copies a function's names and constants too, so these count towards the limit on nodes."""
@@ -65,7 +66,7 @@ def model_of(proto: onnx.ModelProto, arrays: ArrayReader) -> Model:
 def typed_body(node: Node, inputs: Sequence[Value]) -> Graph:
     """The standard's function body for a node that is `serialized`, now that its inputs are known."""
     assert node.serialized is not None
-    schema: Any = onnx.defs.get_schema(node.operator, node.opset)
+    schema = standard_schema(node.operator, node.opset)
     version = _version(schema.context_dependent_function_opset_versions, node.opset)
     types = [_type_of(value).SerializeToString() for value in inputs]
     body = schema.get_context_dependent_function_with_opset_version(version, node.serialized, types)
@@ -74,7 +75,8 @@ def typed_body(node: Node, inputs: Sequence[Value]) -> Graph:
     attributes = _defaults(schema) | {x.name: x for x in NodeProto.FromString(node.serialized).attribute}
     function = FunctionProto.FromString(body)
     del function.output[len(node.outputs) :]  # the body makes only those that the node lists
-    return _Loader(ArrayReader(), ()).function(function, _Scope({"": version}), attributes)
+    scope = _Scope({"": onnx.defs.onnx_opset_version()} | {schema.domain: version})
+    return _Loader(ArrayReader(), ()).function(function, scope, attributes)
 
 
 @dataclass(frozen=True)
@@ -117,14 +119,14 @@ class _Loader:
         for x in inputs:
             _limits.check_shape(f"input {x.name!r}", [n if isinstance(n, int) else 1 for n in x.shape or ()])
         outputs = [_declaration(x.name, x.type) for x in proto.output]
-        return widened(assemble([self._node(x, scope) for x in proto.node], inputs, outputs, weights))
+        return assemble([self._node(x, scope) for x in proto.node], inputs, outputs, weights)
 
     def function(self, proto: FunctionProto, scope: _Scope, given: Mapping[str, AttributeProto]) -> Graph:
         attributes = {x.name: x for x in proto.attribute_proto} | dict(given)
         scope = _Scope({**scope.opsets, **_opsets(proto.opset_import)}, attributes, scope.depth).deeper()
         nodes = [self._node(x, scope) for x in proto.node]
         inputs, outputs = ([Declaration(_text(name)) for name in x] for x in (proto.input, proto.output))
-        body = widened(assemble(nodes, inputs, outputs, {}))
+        body = assemble(nodes, inputs, outputs, {})
         if body.captures:
             raise FormatError(f"nothing in function {proto.name!r} defines {list(body.captures)}")
         return body
@@ -144,9 +146,11 @@ class _Loader:
         if function := self._functions.get((domain, proto.op_type, proto.overload)):
             return Node(name, operator, opset, inputs, outputs, {}, self.function(function, scope, given))
         body = serialized = None
-        if not domain and not registry.find(operator, opset) and (schema := standard_schema(operator, opset)):
+        if not registry.find(operator, opset) and (schema := standard_schema(operator, opset)):
             if schema.has_context_dependent_function:
-                call = helper.make_node(operator, inputs, [output or "unused" for output in outputs])
+                call = helper.make_node(
+                    schema.name, inputs, [output or "unused" for output in outputs], domain=domain
+                )
                 call.attribute.extend(given.values())
                 serialized = call.SerializeToString()
             elif schema.has_function:
@@ -161,6 +165,11 @@ class _Loader:
         if proto.type == AttributeProto.UNDEFINED or proto.type not in AttributeProto.AttributeType.values():
             raise FormatError(f"attribute {proto.name!r} has no type")
         value = helper.get_attribute_value(proto)
+        if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):  # a forest has millions
+            return tuple(value)
+        if proto.type == AttributeProto.STRINGS:
+            texts = {item: as_text(item) for item in set(value)}
+            return tuple(map(texts.__getitem__, value))
         if isinstance(value, list):
             return tuple([self._convert(item, scope) for item in value])
         return self._convert(value, scope)
@@ -170,7 +179,7 @@ class _Loader:
             case int() | float():
                 return value
             case bytes():
-                return value.decode(errors="replace")
+                return as_text(value)
             case onnx.TensorProto():
                 return Weight(self._arrays.dense(value))
             case onnx.SparseTensorProto():
@@ -190,9 +199,10 @@ def _text(field: str | bytes) -> str:
 
 
 def standard_schema(operator: str, opset: int) -> Any:
-    """ONNX's description of an operator of the default domain, or None."""
-    known = operator.isascii() and 0 < opset < 1 << 31 and onnx.defs.has(operator, opset)
-    return onnx.defs.get_schema(operator, opset) if known else None
+    """ONNX's description of an operator of one of its own domains, or None."""
+    domain, _, name = operator.rpartition(".")
+    known = operator.isascii() and 0 < opset < 1 << 31 and onnx.defs.has(name, opset, domain)
+    return onnx.defs.get_schema(name, opset, domain) if known else None
 
 
 def _resolved(attributes: Iterable[AttributeProto], scope: _Scope) -> dict[str, AttributeProto]:
@@ -225,18 +235,25 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def _type_of(value: Value) -> TypeProto:
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor | Coded):
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-    return helper.make_sequence_type_proto(_type_of(value[0])) if value else TypeProto()
+    return (
+        helper.make_sequence_type_proto(_type_of(value[0]))
+        if isinstance(value, list) and value
+        else TypeProto()
+    )
 
 
 def _declaration(name: str, proto: TypeProto) -> Declaration:
     containers: list[Literal["optional", "sequence", "map"]] = []
-    while (kind := proto.WhichOneof("value")) in ("optional_type", "sequence_type"):
-        containers.append("optional" if kind == "optional_type" else "sequence")
-        proto = getattr(proto, kind).elem_type
-    if kind == "map_type":
-        containers.append("map")
+    key = None
+    while (kind := proto.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
+        if kind == "map_type":
+            containers.append("map")
+            key, proto = declared_dtype(proto.map_type.key_type), proto.map_type.value_type
+        else:
+            containers.append("optional" if kind == "optional_type" else "sequence")
+            proto = getattr(proto, kind).elem_type
     tensor, shape = proto.tensor_type, None
     if tensor.HasField("shape"):
         _limits.check_rank(f"value {name!r}", len(tensor.shape.dim))
@@ -247,4 +264,4 @@ def _declaration(name: str, proto: TypeProto) -> Declaration:
             for axis in tensor.shape.dim
         )
     dtype = declared_dtype(tensor.elem_type) if tensor.elem_type else None
-    return Declaration(_text(name), dtype, shape, tuple(containers))
+    return Declaration(_text(name), dtype, shape, tuple(containers), key)

@@ -11,9 +11,8 @@ from treadle._graph.node import stored
 from treadle._storage import Array, Buffer
 from treadle._tensor.devices import ANY
 from treadle._tensor.tensor import Tensor
-
-Value = Tensor | list[Tensor] | None
-"""What flows along an edge: a tensor, a sequence, or an empty optional."""
+from treadle.onnx._values import NARROW, AnyTensor, Narrow, Strings, holder_of
+from treadle.onnx._values import Value as Value
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,22 +24,30 @@ class Declaration:
     shape: tuple[int | str | None, ...] | None = None
     containers: tuple[Literal["optional", "sequence", "map"], ...] = ()
     """What the tensors are wrapped in, outermost first."""
+    key: DType | None = None
+    """Of the map among those."""
 
 
 class Weight:
     """A constant of the model. All plans share its one buffer."""
 
-    __slots__ = ("_buffer",)
+    __slots__ = ("_buffer", "dtype")
 
     def __init__(self, array: Array) -> None:
-        self._buffer = Buffer.borrow(array)
+        self.dtype = array.dtype.newbyteorder("=")
+        self._buffer = Buffer.borrow(array.view(holder_of(self.dtype)) if self.dtype in NARROW else array)
 
     @property
     def array(self) -> Array:
-        return self._buffer.array
+        return self._buffer.array.view(self.dtype) if self.dtype in NARROW else self._buffer.array
 
     def tensor(self) -> Tensor:
         return Tensor(stored(self._buffer), ANY)
+
+    def value(self) -> AnyTensor:
+        if self.dtype.hasobject:
+            return Strings.constant(self.array.flat, self.array.shape)
+        return Narrow(self.tensor(), self.dtype) if self.dtype in NARROW else self.tensor()
 
     def __reduce__(self) -> tuple[type[Weight], tuple[Array]]:
         return Weight, (self.array,)
@@ -103,6 +110,18 @@ class Graph:
     def reads(self) -> set[str]:
         """The names that its nodes and outputs need."""
         return {name for node in self.nodes for name in node.reads} | {x.name for x in self.outputs}
+
+    def strings(self) -> Iterator[str]:
+        """All those in weights and attributes, here and in the graphs inside."""
+        for graph in self.walk():
+            attributes = [value for node in graph.nodes for value in node.attributes.values()]
+            for value in (*graph.weights.values(), *attributes):
+                if isinstance(value, str):
+                    yield value
+                elif isinstance(value, tuple) and value and isinstance(value[0], str):
+                    yield from value
+                elif isinstance(value, Weight) and value.dtype.hasobject:
+                    yield from value.array.flat
 
     def walk(self) -> Iterator[Graph]:
         """This graph, and every one inside it."""

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from treadle._errors import ArgumentTypeError
+from treadle._graph import dtypes
 from treadle._graph.dtypes import is_float
 from treadle._tensor import trees
 from treadle._tensor.conversion import alias, asarray
 from treadle._tensor.devices import beside
 from treadle._tensor.tensor import Tensor
 from treadle.nn import Module, Parameter
-from treadle.onnx import _feeds
+from treadle.onnx import _boundary, _feeds
 from treadle.onnx._files import Source
 from treadle.onnx._interpreter import Program, cut, inputs_read
 from treadle.onnx._loading import load_model
@@ -82,34 +83,43 @@ class OnnxModule(Module):
             raise ArgumentTypeError(f"the model takes {names}, but got {len(args)} values and {list(kwargs)}")
         given = {x.name: None for x in graph.required_inputs if "optional" in x.containers} | given | kwargs
         _feeds.check_names(given, declared, [x.name for x in inputs_read(graph)])
-        values = {name: self._accept(declared[name], value) for name, value in given.items()}
-        tensors = [*self.parameters(), *(x for x in trees.flatten(values)[0] if x is not None)]
-        with beside(x.device for x in tensors):
-            results = self._program(values, self._tensor_of)
-        results = trees.map_leaves(lambda x: x if x is None else alias(x, x.device), results)
+        with self._program.lexicon.run():
+            bare = {name: self._accept(declared[name], value) for name, value in given.items()}
+            tensors = [*self.parameters(), *(x for x in trees.flatten(bare)[0] if x is not None)]
+            with beside(x.device for x in tensors):
+                values = {name: _boundary.dressed(x) for name, x in bare.items()}
+                results = trees.map_leaves(_result, self._program(values, self._value_of))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _tensor_of(self, weight: Weight) -> Tensor:
+    def _value_of(self, weight: Weight) -> Value:
         if weight not in self._names:
-            return weight.tensor()
+            return weight.value()
         name = self._names[weight]
         return asarray(self._parameters[name] if name in self._parameters else self._buffers[name])
 
-    def _accept(self, declared: Declaration, value: Any) -> Value:
-        if "sequence" in declared.containers and isinstance(value, list | tuple):
+    def _accept(self, declared: Declaration, value: Any) -> Any:
+        plain = declared.key is None and (declared.dtype is None or declared.dtype in dtypes.ALL)
+        if plain and declared.containers.count("sequence") == 1 and isinstance(value, list | tuple):
             return [asarray(item) for item in value]
         if not isinstance(value, Tensor):
-            value = _feeds.as_feed(declared, value)
-            return None if value is None else asarray(value)
+            bare = _boundary.encoded(_feeds.as_feed(declared, value))
+            return trees.map_leaves(lambda x: None if x is None else asarray(x), bare)
         if declared.dtype is None or value.dtype == declared.dtype:
             return value
         if is_float(declared.dtype) and any(value.dtype == x.dtype for x in self.parameters()):
             return value  # after `module.double()` and the like, float inputs follow the parameters
-        raise _feeds.wrong_dtype(declared, value.dtype)
+        raise _feeds.wrong_dtype(declared, value.dtype, declared.dtype)
 
     def extra_repr(self) -> str:
         graph = self._program.graph
         return f"inputs={[x.name for x in graph.required_inputs]}, outputs={[x.name for x in graph.outputs]}"
+
+
+def _result(value: Value) -> Any:
+    """What no tensor can hold is given as a Runner gives it."""
+    if value is None or isinstance(value, Tensor):
+        return None if value is None else alias(value, value.device)
+    return _boundary.decoded(trees.map_leaves(lambda x: np.array(x.numpy()), _boundary.bared(value)))
 
 
 def _state(graph: Graph) -> Iterator[tuple[str, Weight, bool]]:

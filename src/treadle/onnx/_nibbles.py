@@ -1,63 +1,72 @@
-"""Integers of 4 bits: two to a byte in a file, and one to a byte in memory."""
+"""Element types of less than a byte: packed in a file, lowest bits first, and one to a byte in memory."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import math
 
+import ml_dtypes
 import numpy as np
-from onnx import TensorProto, helper
 
-from treadle._graph.dtypes import DType
+from treadle._graph.dtypes import DType, int8, uint8
 from treadle._storage import Array
-from treadle.onnx._model import Graph, Weight
 
-INT4, UINT4 = map(helper.tensor_dtype_to_np_dtype, (TensorProto.INT4, TensorProto.UINT4))
-HOLDERS: dict[DType, DType] = {INT4: np.dtype(np.int8), UINT4: np.dtype(np.uint8)}
-"""An array from `unpacked` has the same values when viewed as its holder."""
+INT4, UINT4 = np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4)
+_WIDTHS = {
+    "int2": 2,
+    "uint2": 2,
+    "int4": 4,
+    "uint4": 4,
+    "float4_e2m1fn": 4,
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+}
+WIDTHS: dict[DType, int] = {np.dtype(getattr(ml_dtypes, name)): bits for name, bits in _WIDTHS.items()}
 
-_GATHER = "com.microsoft.GatherBlockQuantized"
-_READERS = {"DequantizeLinear": (0, 2), _GATHER: (0, 3)}
-"""The inputs to which it makes no difference how wide the integers are."""
+
+def holder(dtype: DType) -> DType:
+    """The byte that holds a narrow integer's value, or a narrow float's bits."""
+    return int8 if dtype.name.startswith("int") else uint8
+
+
+def packed_size(count: int, dtype: DType) -> int:
+    return -(-count * WIDTHS.get(dtype, 8 * dtype.itemsize) // 8)
 
 
 def unpacked(data: Array, count: int, dtype: DType) -> Array:
-    if len(data) != (count + 1) // 2:
+    """The result may be viewed as its `holder`."""
+    if len(data) != packed_size(count, dtype):
         raise ValueError(f"it has {len(data):,} bytes")
-    values = np.stack([data << 4, data], axis=1).reshape(-1)[:count].view(HOLDERS[dtype])
-    values >>= 4  # which extends the sign
-    return values.view(dtype)
+    bits = WIDTHS[dtype]
+    group = math.lcm(bits, 8)
+    rows = _padded(data, group // 8)
+    values = np.empty((len(rows), group // bits), uint8)
+    for column in range(group // bits):  # each value goes to the top of its byte
+        last, end = divmod((column + 1) * bits - 1, 8)
+        values[:, column] = rows[:, last] << (7 - end)
+        if end + 1 < bits:
+            values[:, column] |= rows[:, last - 1] >> (end + 1)
+    held = values.reshape(-1)[:count].view(holder(dtype))
+    held >>= 8 - bits  # which extends the sign
+    return held.view(dtype)
 
 
 def stored_size(array: Array) -> int:
-    return (array.size + 1) // 2 if array.dtype in HOLDERS else array.nbytes
+    return packed_size(array.size, array.dtype)
 
 
 def stored_bytes(array: Array) -> Array:
-    """Any array as a file holds it."""
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    if array.dtype not in HOLDERS:
+    """Any array of numbers as a file holds it."""
+    data = np.ascontiguousarray(array).reshape(-1).view(uint8)
+    if (bits := WIDTHS.get(array.dtype)) is None:
         return data
-    pairs = data[::2] & 15
-    pairs[: len(data) // 2] |= data[1::2] << 4
-    return pairs
+    group = math.lcm(bits, 8)
+    values = _padded(data & ((1 << bits) - 1), group // bits)
+    rows = np.zeros((len(values), group // 8), uint8)
+    for column in range(group // bits):
+        first, start = divmod(column * bits, 8)
+        rows[:, first] |= values[:, column] << start
+        if start + bits > 8:
+            rows[:, first + 1] |= values[:, column] >> (8 - start)
+    return rows.reshape(-1)[: stored_size(array)]
 
 
-def widened(graph: Graph) -> Graph:
-    """With bytes for the 4-bit weights that are only dequantized. The others stay, to be refused."""
-    narrow = {name: x.array for name, x in graph.weights.items() if x.array.dtype in HOLDERS}
-    if not narrow:
-        return graph
-    others = set(_other_uses(graph))
-    # A gather takes uint8 to be packed. All values of 4 bits fit int8.
-    tables = {name for part in graph.walk() for x in part.nodes if x.operator == _GATHER for name in x.inputs}
-    holders = {name: np.int8 if name in tables else HOLDERS[x.dtype] for name, x in narrow.items()}
-    wide = {name: Weight(x.view(holders[name])) for name, x in narrow.items() if name not in others}
-    return replace(graph, weights={**graph.weights, **wide})
-
-
-def _other_uses(graph: Graph) -> Iterator[str]:
-    yield from (declared.name for declared in graph.outputs)
-    for node in graph.nodes:
-        allowed = _READERS.get(node.operator, ())
-        yield from (name for position, name in enumerate(node.inputs) if position not in allowed)
-        for inner in node.subgraphs:
-            yield from set(_other_uses(inner)).intersection(inner.captures)
+def _padded(data: Array, width: int) -> Array:
+    return (np.pad(data, (0, -len(data) % width)) if len(data) % width else data).reshape(-1, width)

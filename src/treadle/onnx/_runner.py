@@ -17,7 +17,7 @@ import numpy as np
 from treadle._compiler.report import StepReport
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from treadle._graph.dtypes import DType, float32
-from treadle._graph.node import placeholder
+from treadle._graph.node import Node, placeholder
 from treadle._graph.sizes.varying import Labels
 from treadle._recent import Recent
 from treadle._settings import current, settings
@@ -30,11 +30,11 @@ from treadle._tensor.staging import SIGNATURES, Family, Staged, record
 from treadle._tensor.state import NO_STATE, State
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
-from treadle.onnx import _feeds, _state
+from treadle.onnx import _boundary, _feeds, _state
 from treadle.onnx._files import Source
 from treadle.onnx._interpreter import Program, cut, inputs_read
 from treadle.onnx._loading import load_model
-from treadle.onnx._model import Declaration, Model, Value
+from treadle.onnx._model import Declaration, Model
 
 LAYOUTS = 16
 
@@ -142,7 +142,7 @@ class Runner:
 
     def profile(self, feeds: Mapping[str, Any] | None = None) -> list[StepReport]:
         """Run step by step, and report each step's time, its work and the nodes that it computes."""
-        with self._turn(), settings(threads=self._threads):
+        with self._turn(), settings(threads=self._threads), self._open().lexicon.run():
             feeds = self._carried.switched(self._own_feeds() if feeds is None else feeds, self._state)
             staged, arrays, state = self._check(feeds, self._state)
             return staged.profile(*arrays, state=state)
@@ -240,13 +240,15 @@ class Runner:
         if self._carried.switch:
             return
         state = self._carried.start(self._open().graph, buffers, self._fixed or {})
-        buffers |= zip(self._carried.pairs.values(), (x.array for x in state.buffers), strict=True)
-        nodes = [placeholder(x.shape, x.dtype) for x in buffers.values()]
+        for name, past in zip(self._carried.pairs.values(), state.buffers, strict=True):
+            buffers[name] = past.array.view(self._declared[name].dtype or past.array.dtype)
         program = Program(self._open().graph)  # a copy, so that seeded nodes keep their first draws
-        function = functools.partial(_apply, program, self._device, trees.flatten(buffers)[1], self._absent)
-        with suppress(TraceError):
+        with suppress(TraceError), program.lexicon.run():
+            arrays, outline = trees.flatten({name: _boundary.encoded(x) for name, x in buffers.items()})
+            function = functools.partial(_apply, program, self._device, outline, self._absent)
+            nodes = [placeholder(x.shape, x.dtype) for x in arrays]
             results = record(function, nodes, Trace(), self._device)[: len(self._names)]
-            self._results = trees.map_leaves(lambda x: x and _zeros(x.shape, x.dtype), results)
+            self._results = _boundary.decoded(trees.map_leaves(_blank, results))
 
     def _own_feeds(self) -> dict[str, Array]:
         return {name: self.input(name) for name in (*self._required, *self._buffers)}
@@ -279,6 +281,11 @@ class Runner:
                 raise
 
     def _run(self, feeds: Mapping[str, Any], signature: Any, state: State) -> tuple[list[Any], State]:
+        with self._open().lexicon.run():
+            results, state = self._run_bare(feeds, signature, state)
+            return [x if type(x) is np.ndarray else _boundary.decoded(x) for x in results], state
+
+    def _run_bare(self, feeds: Mapping[str, Any], signature: Any, state: State) -> tuple[list[Any], State]:
         checked, familiar = self._checked, self._familiar
         kinds = signature and (signature[0], signature[1::4], signature[2::4], signature[4::4])
         known = familiar.get(kinds) or []
@@ -313,7 +320,10 @@ class Runner:
         self._keep(given)
         given |= {name: buffer for name, buffer in buffers.items() if name not in given}
         absent = self._absent | {name: None for name, value in given.items() if value is None}
-        arrays, outline = trees.flatten({name: x for name, x in given.items() if x is not None})
+        bare = {name: _boundary.encoded(x) for name, x in given.items() if x is not None}
+        arrays, outline = trees.flatten(bare)
+        if any(x is None for x in arrays):
+            raise ArgumentTypeError("a sequence that is fed may not hold None")
         staged = self._staged.get(key := (outline, *absent))
         if staged is None:
             function: Callable[..., Any] = functools.partial(_apply, program, self._device, outline)
@@ -331,11 +341,11 @@ class Runner:
         return {
             (number, axis): size or (number, axis)
             for number, name in enumerate(names)
-            for axis, size in enumerate(self._declared[name].shape or ())
+            for axis, size in enumerate(_axes(self._declared[name]))
             if not isinstance(size, int)
         }
 
-    def _accept(self, declared: Declaration, value: Any) -> Array | list[Array] | None:
+    def _accept(self, declared: Declaration, value: Any) -> Any:
         feed = _feeds.as_feed(declared, value)
         if isinstance(feed, np.ndarray):
             shape = (self._fixed or {}).get(declared.name)
@@ -363,10 +373,21 @@ explain_attributes(
 )
 
 
+def _axes(declared: Declaration) -> Sequence[int | str | None]:
+    """Of each array that is fed to an input. The keys and the values of a map have one length."""
+    return (declared.shape or ()) if declared.key is None else (f"the entries of {declared.name}",)
+
+
 def _zeros(shape: tuple[int, ...], dtype: DType) -> Array:
+    if dtype.hasobject:
+        return np.full(shape, "", dtype)
     array = Buffer.empty(shape, dtype).array
     array.fill(0)
     return array
+
+
+def _blank(node: Node | None) -> Array | None:
+    return None if node is None else _zeros(node.shape, node.dtype)
 
 
 def _signature(feeds: Any) -> Any:
@@ -381,7 +402,9 @@ def _signature(feeds: Any) -> Any:
 
 
 def _apply(
-    program: Program, device: str, outline: trees.Outline, others: Mapping[str, Value], *tensors: Tensor
-) -> list[Value]:
+    program: Program, device: str, outline: trees.Outline, others: Mapping[str, Any], *tensors: Tensor
+) -> list[Any]:
+    """The graph as a function of bare values."""
+    given = {**others, **trees.unflatten(outline, tensors)}
     with settings(device=device, compile="auto"):  # so that arithmetic on shapes folds without a kernel
-        return program({**others, **trees.unflatten(outline, tensors)})
+        return list(map(_boundary.bared, program({name: _boundary.dressed(x) for name, x in given.items()})))

@@ -11,8 +11,10 @@ from treadle._graph.node import Shape
 from treadle._storage import Buffer
 from treadle._tensor.state import State
 from treadle._tensor.tensor import Tensor
-from treadle.onnx import _feeds
-from treadle.onnx._model import Declaration, Graph, Value
+from treadle.onnx import _boundary, _feeds
+from treadle.onnx._model import Declaration, Graph
+from treadle.onnx._strings import STRING
+from treadle.onnx._values import NARROW, AnyTensor, Coded, Value, coded, codes_of
 
 PRESENT = "present"
 PASTS = "past_key_values", "past"
@@ -42,8 +44,10 @@ def pairs(graph: Graph, state: str | Mapping[str, str] | None) -> dict[str, str]
     for output, name in state.items():
         if name not in inputs:
             raise ArgumentError(f"state maps outputs to inputs, but {name!r} is no input: {names}")
-        if inputs[name].containers:
-            raise ArgumentError(f"state must be tensors, but has input {_feeds.describe(inputs[name])}")
+        if inputs[name].containers or inputs[name].dtype == STRING:
+            raise ArgumentError(
+                f"state must be tensors of numbers, but has input {_feeds.describe(inputs[name])}"
+            )
         if [*state.values()].count(name) > 1:
             raise ArgumentError(f"state gives input {name!r} more outputs than {output!r}; it can take one")
     return dict(state)
@@ -87,23 +91,23 @@ class Carried:
             else:
                 shape = shapes[name] if name in shapes else _first_shape(declared, axes.get(name), fed)
                 arrays.append(np.zeros(shape, declared.dtype or float32))
+        arrays = [_boundary.codes_for(x) if x.dtype in NARROW else x for x in arrays]
         return State(list(map(Buffer.borrow, arrays)), [array.shape for array in arrays])
 
-    def apply(
-        self, function: Callable[..., list[Value]], absent: Mapping[str, None], *tensors: Tensor
-    ) -> Any:
+    def apply(self, function: Callable[..., list[Any]], absent: Mapping[str, None], *tensors: Tensor) -> Any:
         """Call `function(named, *inputs)` in the way of a staged function with state."""
         if not (count := len(self.pairs)):
             return function(absent, *tensors)
-        pasts = dict(zip(self.pairs.values(), tensors[-count:], strict=True))
+        named = zip(self.pairs.values(), tensors[-count:], strict=True)
+        pasts = {name: coded(x, self._declared[name].dtype) for name, x in named}
         results = function({**absent, **pasts}, *tensors[:-count])
-        presents = map(self._next, self.pairs, pasts.values(), results[-count:])
-        return results[:-count], list(presents)
+        presents = map(self._next, self.pairs, pasts.values(), map(_boundary.dressed, results[-count:]))
+        return results[:-count], list(map(codes_of, presents))
 
-    def _next(self, output: str, past: Tensor, present: Value) -> Tensor:
+    def _next(self, output: str, past: AnyTensor, present: Value) -> AnyTensor:
         declared = self._declared[self.pairs[output]]
         misfit = f"state: output {output!r} cannot become input {_feeds.describe(declared)}"
-        if not isinstance(present, Tensor):
+        if not isinstance(present, Tensor | Coded):
             raise ArgumentError(f"{misfit}, for it is not a tensor")
         if self.switch and not present.size:  # what a merged decoder gives for a cache that stays as it is
             return past

@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from onnx import helper
 
 from treadle._errors import UnsupportedError
-from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle.onnx._arrays import declared_dtype
 from treadle.onnx._model import Graph, Node, Weight
 from treadle.onnx._operators import registry
+from treadle.onnx._values import ELEMENTS
 
 NAMES_SHOWN = 5
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _REFUSED_TYPES = {
-    code: dtype
-    for code in helper.get_all_tensor_dtypes()
-    if (dtype := declared_dtype(code)) not in dtypes.ALL
+    code: dtype for code in helper.get_all_tensor_dtypes() if (dtype := declared_dtype(code)) not in ELEMENTS
 }
 _ONNXRUNTIME_OPERATORS = ("com.microsoft.", "com.ms.internal.")
 _ONNXRUNTIME_REMEDY = (
@@ -31,14 +29,14 @@ def unsupported(graph: Graph) -> dict[str, list[str]]:
     """From each thing that is not supported to the names of the nodes or values that use it."""
     found = defaultdict(list)
     for declared in graph.inputs:
-        if "map" in declared.containers or declared.containers.count("sequence") > 1:
+        if "map" in declared.containers[:-1]:
             found[f"type {' of '.join(declared.containers)}"].append(declared.name)
-        elif declared.dtype is not None and declared.dtype not in dtypes.ALL:
+        elif declared.dtype is not None and declared.dtype not in ELEMENTS:
             found[_element_type(declared.dtype)].append(declared.name)
     for inner in graph.walk():
         for name, weight in inner.weights.items():
-            if weight.array.dtype not in dtypes.ALL:
-                found[_element_type(weight.array.dtype)].append(name)
+            if weight.dtype not in ELEMENTS:
+                found[_element_type(weight.dtype)].append(name)
         for node in inner.nodes:
             for problem in _problems(node):
                 found[problem].append(node.name)
@@ -74,11 +72,11 @@ def _problems(node: Node) -> Iterator[str]:
             yield f"attribute {name!r} of {node.operator} (opset {node.opset})"
         elif value not in operator.signature.choices.get(name, (value,)):
             yield f"{name}={value!r} of {node.operator}"
-        elif isinstance(value, Weight) and value.array.dtype not in dtypes.ALL:
-            yield _element_type(value.array.dtype)
+        elif isinstance(value, Weight) and value.dtype not in ELEMENTS:
+            yield _element_type(value.dtype)
         elif name in _TYPE_ATTRIBUTES and value in _REFUSED_TYPES:
             yield _element_type(_REFUSED_TYPES[value])
 
 
 def _element_type(dtype: DType) -> str:
-    return f"element type {'string' if dtype.hasobject else dtype}"
+    return f"element type {dtype}"

@@ -61,7 +61,7 @@ def test_an_integer_quotient_that_overflows_does_not_trap():
     (Node("Mod", ints(1), ints(1), fmod=2), "fmod must be one of"),
     (Node("BitShift", np.uint8(1), np.uint8(1), direction="UP"), "direction must be one of"),
     (Node("Clip", normal(2), normal(2)), "min must be one value"),
-    (Node("Cast", normal(2), to=TensorProto.STRING), "(?i)string"),
+    (Node("Cast", normal(2), to=TensorProto.COMPLEX64), "complex64"),
     (Node("Cast", normal(2), to=999), "999"),
     (Node("BitCast", normal(2), to=TensorProto.INT64, opset=26), "another width"),
 )

@@ -76,7 +76,7 @@ def test_gguf_blocks_decode_as_in_the_reference(name, elements, size):
     (Node("QuantizeLinear", normal(2, 3), scales(2)), r"have shape \(3,\)"),
     (Node("QuantizeLinear", normal(2, 7), scales(2, 2), block_size=3), r"have shape \(2, 3\)"),
     (Node("QuantizeLinear", normal(2), floats(1), np.int8(0), output_dtype=2), "zero point is int8"),
-    (Node("QuantizeLinear", normal(2), floats(1), output_dtype=TensorProto.INT4), "(?i)int4"),
+    (Node("QuantizeLinear", normal(2), floats(1), output_dtype=TensorProto.STRING), "not string"),
     (Node("Pack", unsigned(4), bits=3, radix=3, opset=29), "give either bits"),
     (Node("Unpack", unsigned(4), ints(3), bits=2, opset=29), "3 codes take 1 words"),
     (Node("DequantizePacked", unsigned(50), format="gguf:iq1_s", shape=[256], opset=29), "not supported"),

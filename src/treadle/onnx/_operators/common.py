@@ -12,6 +12,7 @@ from treadle._graph.dtypes import DType
 from treadle._tensor.conversion import cast as cast
 from treadle._tensor.shape_arithmetic import values_of
 from treadle._tensor.tracing import read_sizes
+from treadle.onnx._values import ELEMENTS
 
 Integers = Tensor | Sequence[int]
 """A list that is an attribute in early opsets and an input in later ones."""
@@ -29,6 +30,12 @@ def dtype_of(code: int) -> DType:
     raise ArgumentError(f"{code} is not the code of an ONNX type, such as 1 for FLOAT")
 
 
+def element_type(code: int) -> DType:
+    """Like `dtype_of`, for an operator that can also give strings or a narrow type."""
+    known = code in helper.get_all_tensor_dtypes()
+    return dtype if known and (dtype := helper.tensor_dtype_to_np_dtype(code)) in ELEMENTS else dtype_of(code)
+
+
 def integers(values: Integers | None, name: str) -> list[int]:
     """Read a list that decides a shape. One that was left out is empty."""
     if not isinstance(values, Tensor):
@@ -41,7 +48,7 @@ def integers(values: Integers | None, name: str) -> list[int]:
 def scalar(x: Tensor, name: str) -> Tensor:
     """A one-element input, without the axes that exporters often leave on it."""
     if not isinstance(x, Tensor):  # a subgraph may give anything
-        raise DTypeError(f"{name} must be a tensor, not a sequence or an empty optional")
+        raise DTypeError(f"{name} must be a tensor of numbers")
     if x.size != 1:
         raise ShapeError(f"{name} must be one value, but has shape {x.shape}")
     return x.reshape(()) if x.ndim else x

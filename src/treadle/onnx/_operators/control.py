@@ -4,13 +4,17 @@ A branch is chosen while a model is traced. A loop is planned once, unless its t
 values: one that carries a sequence or a changing shape, or that branches, is unrolled.
 """
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from operator import gt
+from typing import Any
 
 import treadle as tr
 from treadle._errors import FormatError, ShapeError, TraceError, TreadleError
+from treadle._graph.dtypes import DType
 from treadle._graph.sizes import least, surely
 from treadle._limits import MOST_ITERATIONS, check_count
 from treadle._tensor import loops, tracing
@@ -22,6 +26,7 @@ from treadle.onnx._model import Declaration, Value
 from treadle.onnx._operators.common import axis_of, check_rank, integer, integers, scalar, truth
 from treadle.onnx._operators.kinds import Subgraph
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import AnyTensor, coded, coded_type, codes_of, holder_of
 
 
 @operator("Identity")
@@ -32,6 +37,37 @@ def identity(x: Value) -> Value:
 @operator("If")
 def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
     return tuple(then_branch() if truth(condition, "cond") else else_branch())
+
+
+class _OnCodes:
+    """A body that takes and gives codes in place of coded tensors, which a loop can then carry and stack."""
+
+    def __init__(self, body: Subgraph, inputs: Sequence[Value]) -> None:
+        self._body, self._given = body, list(map(coded_type, inputs))
+        self.inputs, self.is_fixed = body.inputs, body.is_fixed
+        self.outputs = [x if x.dtype is None else replace(x, dtype=holder_of(x.dtype)) for x in body.outputs]
+        self.made = [None if x.containers else x.dtype for x in body.outputs]
+        """The type of each output: as declared, until the body has run."""
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        results = self._body(*_dressed(inputs, self._given))
+        self.made = list(map(coded_type, results))
+        return list(map(codes_of, results))
+
+
+def _dressed(values: Sequence[Value], types: Sequence[DType | None]) -> list[Value]:
+    """A loop's values and its body's correspond at their ends."""
+    paired = itertools.zip_longest(reversed(values), reversed(types[-len(values) :] if values else ()))
+    return [coded(x, dtype) if isinstance(x, Tensor) else x for x, dtype in paired][::-1]
+
+
+def _carrying_codes(function: Callable[..., tuple[Value, ...]]) -> Callable[..., tuple[Any, ...]]:
+    @functools.wraps(function)
+    def on_codes(*inputs: Value, body: Subgraph, **attributes: Any) -> tuple[Value, ...]:
+        inner = _OnCodes(body, inputs)
+        return tuple(_dressed(function(*inputs, body=inner, **attributes), inner.made))
+
+    return on_codes
 
 
 def _stack(items: Sequence[Tensor], declared: Declaration) -> Tensor:
@@ -59,11 +95,12 @@ def _endless() -> FormatError:
 
 
 @operator("Loop")
+@_carrying_codes
 def loop(
     trips: Tensor | None = None, condition: Tensor | None = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:
     """The standard ignores the body's condition in a counted loop. Exporters rely on it all the same."""
-    going = tr.asarray(True) if condition is None else condition
+    going, bare = tr.asarray(True) if condition is None else condition, list(map(codes_of, initial))
     if len(body.outputs) <= len(initial):
         raise FormatError(f"its body must give a condition and {len(initial)} carried values")
     count = MOST_ITERATIONS + 1 if trips is None else integer(trips, "M")
@@ -73,11 +110,11 @@ def loop(
     if not fixed or count <= MOST_ITERATIONS:
         results = None
         with suppress(TreadleError):  # if the fault is the model's, unrolling meets it again
-            results = _planned_once(body, least(count, MOST_ITERATIONS), going, _tensors(initial), fixed)
+            results = _planned_once(body, least(count, MOST_ITERATIONS), going, _tensors(bare), fixed)
         if results:
             flag, counter, *outputs = results
             return tuple(_ended(flag, counter, outputs) if surely(gt, count, MOST_ITERATIONS) else outputs)
-    return _unrolled(body, count, going, initial, 1 if fixed and count > MOST_ITERATIONS else MOST_ITERATIONS)
+    return _unrolled(body, count, going, bare, 1 if fixed and count > MOST_ITERATIONS else MOST_ITERATIONS)
 
 
 def _ended(flag: Tensor, counter: Tensor, outputs: Tensors) -> Tensors:
@@ -146,8 +183,9 @@ def _scanned(body: Subgraph, state: Tensors, stacks: Tensors) -> tuple[Tensors, 
 
 
 @operator("Scan", since=9)
+@_carrying_codes
 def scan(
-    *inputs: Tensor,
+    *given: AnyTensor,
     body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -155,6 +193,7 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
+    inputs = list(map(codes_of, given))
     count = _count_states(inputs, num_scan_inputs)
     ways = itertools.zip_longest(inputs[count:], scan_input_axes, scan_input_directions, fillvalue=0)
     stacks = [
@@ -178,13 +217,15 @@ def scan(
 
 
 @operator("Scan", since=8)
+@_carrying_codes
 def batched_scan(
     lengths: Tensor | None,
-    *inputs: Tensor,
+    *given: AnyTensor,
     body: Subgraph,
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
+    inputs = list(map(codes_of, given))
     count = _count_states(inputs, num_scan_inputs)
     if inputs[count].ndim < 2:
         raise ShapeError(f"a scanned input must be [batch, steps, ...], not {inputs[count].shape}")

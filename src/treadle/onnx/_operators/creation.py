@@ -11,12 +11,13 @@ from treadle._tensor.neural.common import along
 from treadle._tensor.shape_arithmetic import values_of
 from treadle.onnx._operators.common import axis_of, check_rank, dtype_of, integer, integers, known, scalar
 from treadle.onnx._operators.registry import Site, operator
+from treadle.onnx._values import AnyTensor, coded, coded_type, codes_of
 
 
 @operator("ConstantOfShape", since=9)
-def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    fill = tr.asarray(0.0) if value is None else scalar(value, "value")
-    return tr.broadcast_to(fill, tuple(integers(shape, "shape")))
+def constant_of_shape(shape: Tensor, *, value: AnyTensor | None = None) -> AnyTensor:
+    fill = tr.asarray(0.0) if value is None else scalar(codes_of(value), "value")
+    return coded(tr.broadcast_to(fill, tuple(integers(shape, "shape"))), coded_type(value))
 
 
 @operator("Range", since=11)

@@ -8,16 +8,17 @@ import treadle as tr
 from treadle import Tensor
 from treadle._errors import ArgumentError, DTypeError
 from treadle._graph import dtypes
-from treadle._graph.elementwise import FMOD, Bitcast
+from treadle._graph.elementwise import FMOD
 from treadle._storage import Array
 from treadle._tensor.conversion import cast, elementwise
-from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural.arithmetic import divide
 from treadle._tensor.neural.common import rounded_once
 from treadle._tensor.shape_arithmetic import values_of
-from treadle.onnx._operators.common import check_choice, dtype_of, known, scalar
+from treadle.onnx._operators.common import check_choice, known, scalar
+from treadle.onnx._operators.narrow import numbers
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import Narrow, Strings, codes_of
 
 _FUNCTIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "Abs": (1, tr.abs),
@@ -36,13 +37,11 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "Ceil": (1, tr.ceil),
     "Cos": (7, tr.cos),
     "Cosh": (9, tr.cosh),
-    "Equal": (7, tr.equal),
     "Exp": (1, tr.exp),
     "Expm1": (29, tr.expm1),
     "Floor": (1, tr.floor),
     "Greater": (7, tr.greater),
     "GreaterOrEqual": (12, tr.greater_equal),
-    "IsNaN": (9, tr.isnan),
     "Less": (7, tr.less),
     "LessOrEqual": (12, tr.less_equal),
     "Log": (1, tr.log),
@@ -65,6 +64,13 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
 }
 for _name, (_since, _function) in _FUNCTIONS.items():
     operator(_name, since=_since)(_function)
+
+
+@operator("Equal", since=7)
+def equal(a: Tensor | Strings, b: Tensor | Strings) -> Tensor:
+    if isinstance(a, Strings) != isinstance(b, Strings):
+        raise DTypeError("strings can be compared only with strings")
+    return tr.equal(codes_of(a), codes_of(b))
 
 
 @operator("Erf", since=9)
@@ -153,8 +159,14 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
     return x
 
 
+@operator("IsNaN", since=9)
+def is_nan(x: Tensor | Narrow) -> Tensor:
+    return tr.isnan(numbers(x))
+
+
 @operator("IsInf", since=10)
-def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+def is_infinite(x: Tensor | Narrow, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    x = numbers(x)
     if detect_negative and detect_positive:
         return tr.isinf(x)
     if detect_negative or detect_positive:
@@ -166,26 +178,3 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 def bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
     check_choice("direction", direction, ("LEFT", "RIGHT"))
     return x << y if direction == "LEFT" else x >> y
-
-
-# `saturate` and `round_mode` concern only float8 types.
-
-
-@operator("Cast", since=6)
-def cast_to(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, dtype_of(to))
-
-
-@operator("CastLike", since=15)
-def cast_like(x: Tensor, target: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, target.dtype)
-
-
-@operator("BitCast", since=26)
-def bit_cast(x: Tensor, *, to: int) -> Tensor:
-    dtype = dtype_of(to)
-    if dtype.itemsize != x.dtype.itemsize:
-        raise DTypeError(f"the bits of {x.dtype} cannot be read as {dtype}, which has another width")
-    if dtype == x.dtype or tr.bool in (dtype, x.dtype):  # a bool is the byte 0 or 1
-        return cast(x, dtype)
-    return apply(Bitcast(dtype), x)

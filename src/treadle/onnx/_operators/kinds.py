@@ -5,8 +5,10 @@ import typing
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
+from treadle._graph import dtypes
 from treadle._tensor.tensor import Tensor
 from treadle.onnx._model import Declaration, Graph, Weight
+from treadle.onnx._values import Maps, Narrow, Strings
 
 
 class Subgraph(Protocol):
@@ -27,6 +29,9 @@ class Subgraph(Protocol):
 _NAMES: dict[Any, str] = {
     Tensor: "a tensor",
     Weight: "a tensor",
+    Strings: "a tensor of strings",
+    Narrow: "a tensor of a narrow type",
+    Maps: "a map",
     list: "a sequence",
     None: "nothing",
     type(None): "nothing",
@@ -54,6 +59,8 @@ def allowed(annotation: Any) -> list[str]:
 def kind_of(value: Any) -> str:
     if isinstance(value, tuple):
         return _LISTS.get(type(value[0]), "a list") if value else "an empty list"
+    if isinstance(value, Weight) and value.dtype not in dtypes.ALL:
+        return _NAMES[Strings if value.dtype.hasobject else Narrow]
     return _NAMES.get(type(value), "a tensor")  # of a subclass
 
 

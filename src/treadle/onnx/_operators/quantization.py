@@ -1,4 +1,4 @@
-"""Linear quantization to integers of 8 and 16 bits, and products of quantized tensors."""
+"""Linear quantization to integers and narrow floats, and products of quantized tensors."""
 
 from typing import Any
 
@@ -11,42 +11,50 @@ from treadle._graph.shapes import with_axis
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.neural.common import along, split_axis
-from treadle.onnx._operators.common import axis_of, dtype_of, known, scalar
+from treadle.onnx._operators import narrow
+from treadle.onnx._operators.common import axis_of, dtype_of, element_type, known, scalar
 from treadle.onnx._operators.convolution import conv
+from treadle.onnx._operators.narrow import numbers
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import NARROW, Narrow, type_name
 
 
 @operator("QuantizeLinear", since=10)
 def quantize(
     x: Tensor,
-    scale: Tensor,
-    zero_point: Tensor | None = None,
+    scale: Tensor | Narrow,
+    zero_point: Tensor | Narrow | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # concerns only float8 types
-) -> Tensor:
-    dtype = dtype_of(output_dtype) if output_dtype else tr.uint8 if zero_point is None else zero_point.dtype
+    saturate: int = 1,
+) -> Any:
+    dtype = (
+        element_type(output_dtype) if output_dtype else tr.uint8 if zero_point is None else zero_point.dtype
+    )
     if zero_point is not None:
         if zero_point.dtype != dtype:
             raise DTypeError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}")
-        zero_point = _spread(zero_point, x, axis, block_size)
+        zero_point = _spread(numbers(zero_point), x, axis, block_size)
+    scale = numbers(scale)
     exact = dtype_of(precision) if precision else scale.dtype if dtypes.is_float(scale.dtype) else tr.float64
-    return _rounded(cast(x, exact) / cast(_spread(scale, x, axis, block_size), exact), zero_point, dtype)
+    levels = cast(x, exact) / cast(_spread(scale, x, axis, block_size), exact)
+    return _rounded(levels, zero_point, dtype, saturate)
 
 
 @operator("DequantizeLinear", since=10)
 def dequantize(
-    x: Tensor,
-    scale: Tensor,
-    zero_point: Tensor | None = None,
+    x: Tensor | Narrow,
+    scale: Tensor | Narrow,
+    zero_point: Tensor | Narrow | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    x, scale, zero_point = numbers(x), numbers(scale), None if zero_point is None else numbers(zero_point)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     if block_size > 0 and scale.size > 1 and x.shape[axis := axis_of(axis, x.ndim)] % block_size == 0:
         return _dequantize_blocks(x, scale, zero_point, axis, block_size, dtype)
@@ -95,18 +103,20 @@ def integer_matmul(
 
 @operator("QLinearMatMul", since=10)
 def quantized_matmul(
-    a: Tensor,
+    a: Tensor | Narrow,
     a_scale: Tensor,
-    a_zero_point: Tensor,
-    b: Tensor,
+    a_zero_point: Tensor | Narrow,
+    b: Tensor | Narrow,
     b_scale: Tensor,
-    b_zero_point: Tensor,
+    b_zero_point: Tensor | Narrow,
     y_scale: Tensor,
-    y_zero_point: Tensor,
-) -> Tensor:
+    y_zero_point: Tensor | Narrow,
+) -> Any:
     scale = widened(_per_row(a_scale)) * _per_column(b_scale) / _per_row(y_scale)
-    product = integer_matmul(a, b, a_zero_point, b_zero_point)
-    return _rounded(product * scale, _per_row(y_zero_point), y_zero_point.dtype)
+    exact = tr.float32 if isinstance(a, Narrow) or isinstance(b, Narrow) else tr.int32
+    left = _centered(numbers(a), _per_row(numbers(a_zero_point)), exact)
+    product = left @ _centered(numbers(b), numbers(b_zero_point), exact)
+    return _rounded(product * scale, _per_row(numbers(y_zero_point)), y_zero_point.dtype)
 
 
 @operator("ConvInteger", since=10, forwards=conv)
@@ -134,7 +144,7 @@ def quantized_conv(
     y_zero_point: Tensor,
     bias: Tensor | None = None,
     **window: Any,
-) -> Tensor:
+) -> Any:
     y = integer_conv(x, w, x_zero_point, w_zero_point, **window)
     if bias is not None:
         y = y + _spread(bias, y, 1)
@@ -142,13 +152,19 @@ def quantized_conv(
     return _rounded(y * scale, scalar(y_zero_point, "y_zero_point"), y_zero_point.dtype)
 
 
-def _rounded(levels: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
-    if dtype not in dtypes.INTEGERS:
-        raise DTypeError(f"quantized values must be integers, not {dtype}")
-    levels = widened(tr.round(levels))
+def _rounded(levels: Tensor, zero_point: Tensor | None, dtype: DType, saturate: int = 1) -> Any:
+    if dtype not in dtypes.INTEGERS and dtype not in NARROW:
+        raise DTypeError(f"quantized values must be integers or narrow floats, not {type_name(dtype)}")
+    levels = widened(tr.round(levels) if narrow.is_integer(dtype) else levels)
     if zero_point is not None and known(zero_point) != 0:
         levels = levels + zero_point
-    return cast(levels, dtype)  # which saturates
+    if dtype not in NARROW:
+        return cast(levels, dtype)  # which saturates
+    return (
+        narrow.saturated(levels, dtype)
+        if narrow.is_integer(dtype)
+        else narrow.narrowed(levels, dtype, bool(saturate))
+    )
 
 
 def _centered(x: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:

@@ -10,6 +10,7 @@ from treadle._tensor.conversion import cast
 from treadle._tensor.tracing import untraced
 from treadle.onnx._operators.common import check_rank, dtype_of, integer
 from treadle.onnx._operators.registry import Site, operator
+from treadle.onnx._values import Strings
 
 
 def source(seed: float | None, site: Site) -> Any:
@@ -35,7 +36,13 @@ def uniform(
 
 @operator("RandomUniformLike")
 def uniform_like(
-    x: Tensor, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: float | None = None, site: Site
+    x: Tensor | Strings,
+    *,
+    dtype: int = 0,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    site: Site,
 ) -> Any:
     return source(seed, site).uniform(low, high, x.shape, dtype_of(dtype) if dtype else x.dtype)
 
@@ -55,7 +62,13 @@ def normal(
 
 @operator("RandomNormalLike")
 def normal_like(
-    x: Tensor, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float | None = None, site: Site
+    x: Tensor | Strings,
+    *,
+    dtype: int = 0,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    site: Site,
 ) -> Any:
     return source(seed, site).normal(mean, scale, x.shape, dtype_of(dtype) if dtype else x.dtype)
 

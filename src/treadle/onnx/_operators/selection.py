@@ -12,12 +12,15 @@ from treadle._graph.dtypes import is_float
 from treadle._graph.sizes import counted, greatest, least
 from treadle._storage import Array
 from treadle._tensor.functions.primitives import cropped, widened
+from treadle.onnx._operators import hosted
 from treadle.onnx._operators.common import axis_of, check_choice, check_rank, integer, scalar
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import AnyTensor, Strings, coded, codes_of
 
 
 @operator("NonZero", since=9)
-def nonzero(x: Tensor) -> Tensor:
+def nonzero(values: Tensor | Strings) -> Tensor:
+    x = codes_of(values)  # that of the empty string is 0
     if x.ndim == 0:
         return tr.stack(tr.nonzero(x[None]))[:0]
     return tr.stack(tr.nonzero(x))
@@ -33,18 +36,20 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 
 @operator("Unique", since=11)
-def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def unique(
+    values: Tensor | Strings, *, axis: int | None = None, sorted: int = 1
+) -> tuple[AnyTensor, Tensor, Tensor, Tensor]:
+    x, keys = codes_of(values), hosted.ranks(values) if isinstance(values, Strings) else values
     if axis is None:
-        keys = x = tr.reshape(x, (x.size,))
-        axis = 0
+        x, keys, axis = tr.reshape(x, (x.size,)), tr.reshape(keys, (x.size,)), 0
     else:
-        rows = tr.moveaxis(widened(x), axis_of(axis, x.ndim), 0)
+        rows = tr.moveaxis(widened(keys), axis_of(axis, x.ndim), 0)
         keys = tr.host_call(_ranks, rows, shape=rows.shape[:1], dtype=tr.int64)
     _, firsts, inverse, counts = tr.unique_all(keys)
     if not sorted:
         order = tr.argsort(firsts)
         firsts, inverse, counts = firsts[order], tr.argsort(order)[inverse], counts[order]
-    return tr.take(x, firsts, axis=axis), firsts, inverse, counts
+    return coded(tr.take(x, firsts, axis=axis), values.dtype), firsts, inverse, counts
 
 
 def _ranks(rows: Array) -> Array:

@@ -11,6 +11,7 @@ from treadle.onnx._model import Declaration, Value
 from treadle.onnx._operators.common import axis_of, integer, integers, select
 from treadle.onnx._operators.kinds import Subgraph
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import AnyTensor, Maps
 
 
 def _position(position: Tensor | int, length: int, last: int) -> int:
@@ -26,13 +27,15 @@ def sequence_empty(*, dtype: int = 1) -> list[Tensor]:
 
 
 @operator("SequenceConstruct", since=11)
-def sequence_construct(*items: Tensor) -> list[Tensor]:
+def sequence_construct(*items: AnyTensor) -> list[AnyTensor]:
     return list(items)
 
 
 @operator("SequenceLength", since=11)
-def sequence_length(sequence: list[Tensor]) -> Tensor:
-    return tr.asarray(len(sequence))
+def sequence_length(sequence: list[Tensor] | Maps) -> Tensor:
+    return tr.asarray(
+        sequence.values.shape[0] if isinstance(sequence, Maps) else len(sequence), dtype=tr.int64
+    )
 
 
 @operator("SequenceAt", since=11)
@@ -41,7 +44,9 @@ def sequence_at(sequence: list[Tensor], position: Tensor) -> Tensor:
 
 
 @operator("SequenceInsert", since=11)
-def sequence_insert(sequence: list[Tensor], item: Tensor, position: Tensor | None = None) -> list[Tensor]:
+def sequence_insert(
+    sequence: list[AnyTensor], item: AnyTensor, position: Tensor | None = None
+) -> list[AnyTensor]:
     index = len(sequence) if position is None else _position(position, len(sequence), len(sequence))
     return [*sequence[:index], item, *sequence[index:]]
 

@@ -11,16 +11,17 @@ from treadle._tensor.neural import blocks
 from treadle._tensor.shape_arithmetic import of_sizes
 from treadle.onnx._operators.common import Integers, axes_of, check_choice, check_rank, integer, integers
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import AnyTensor
 
 
 @operator("Shape")
-def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+def shape_of(x: AnyTensor, *, start: int = 0, end: int | None = None) -> Tensor:
     sizes = x.shape[start:end]
     return Tensor(of_sizes(sizes, (len(sizes),)), choose_device(None))
 
 
 @operator("Size")
-def size_of(x: Tensor) -> Tensor:
+def size_of(x: AnyTensor) -> Tensor:
     return tr.asarray(x.size, dtype=tr.int64)
 
 

@@ -11,7 +11,9 @@ from treadle._graph.shapes import with_axis
 from treadle._tensor.neural.common import rounded_once, split_axis, widen
 from treadle.onnx._operators.common import axis_of, cast
 from treadle.onnx._operators.microsoft.common import check_shape, with_bias
+from treadle.onnx._operators.narrow import numbers
 from treadle.onnx._operators.registry import operator
+from treadle.onnx._values import Narrow
 
 BYTES_SUFFICE = 4
 """The accuracy level at which a product's input may be rounded to 8 bits."""
@@ -109,20 +111,23 @@ def _rounded_to_bytes(x: Tensor, block_size: int) -> Tensor:
 
 @operator("com.microsoft.GatherBlockQuantized")
 def blocked_gather(
-    data: Tensor,
+    table: Tensor | Narrow,
     indices: Tensor,
     scales: Tensor,
-    zero_points: Tensor | None = None,
+    zeros: Tensor | Narrow | None = None,
     *,
     bits: Literal[2, 4, 8] = 4,
     block_size: int = 128,
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    """The loader gives int4 and uint4 as int8."""
+    data, zero_points = numbers(table), None if zeros is None else numbers(zeros)
+    width: int = bits
+    if isinstance(table, Narrow):  # which has a level in each byte
+        width, zero_points = 8, tr.zeros(scales.shape, dtype=tr.int8) if zero_points is None else zero_points
     gathered, quantized = axis_of(gather_axis, data.ndim), axis_of(quantize_axis, data.ndim)
     count = data.shape[quantized]
-    if data.dtype == tr.uint8 and bits < 8:
+    if data.dtype == tr.uint8 and width < 8:
         if quantized != data.ndim - 1 or gathered == quantized:
             raise AxisError(
                 "packed data is quantized on its last axis and gathered on another, "
@@ -139,9 +144,9 @@ def blocked_gather(
         def rows(x: Tensor) -> Tensor:
             return tr.moveaxis(prepare(x), axis, -1)
 
-        zeros = None if zero_points is None else rows(zero_points)
+        middles = None if zero_points is None else rows(zero_points)
         return tr.moveaxis(
-            dequantize_blocks(rows(data), rows(scales), zeros, bits, block_size, count), -1, axis
+            dequantize_blocks(rows(data), rows(scales), middles, width, block_size, count), -1, axis
         )
 
     if gathered == quantized:

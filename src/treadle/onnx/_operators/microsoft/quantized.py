@@ -26,7 +26,8 @@ def _real(x: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor:
 
 def _levels(y: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
     zero_point = tr.zeros((), dtype=dtype) if zero_point is None else zero_point
-    return quantize(y, scalar(scale, "the output's scale"), zero_point)
+    levels: Tensor = quantize(y, scalar(scale, "the output's scale"), zero_point)
+    return levels
 
 
 def _register_unary(name: str, function: Callable[..., Tensor]) -> None:
