@@ -49,6 +49,10 @@ class TraceError(TreadleError, RuntimeError):
     """A traced function did something that a plan cannot repeat."""
 
 
+class WorkerError(TreadleError, RuntimeError):
+    """What makes a loader's batches has died, or stopped without a result."""
+
+
 class FormatError(TreadleError, ValueError):
     """A file or model is malformed."""
 

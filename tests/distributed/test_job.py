@@ -62,6 +62,29 @@ def test_shares_make_up_the_batches_of_rank_0():
                 assert MPI.COMM_WORLD.allgather(share.tolist()) == expected
 
 
+@on_ranks(3)
+def test_examples_samplers_and_streams_are_shared_too():
+    from mpi4py import MPI
+
+    examples = [(np.full(2, number), str(number)) for number in range(9)]
+
+    def loaders(kind, seed):
+        sampler = tr.data.RandomSampler(examples, generator=tr.random.Generator(seed))
+        return [
+            kind(examples, 4, shuffle=True, seed=seed, num_workers=1),
+            kind(examples, 4, sampler=sampler),
+            kind(tr.data.ChainDataset([examples]), 4),
+        ]
+
+    for shares, whole in zip(loaders(ShardedLoader, distributed.rank()), loaders(DataLoader, 0), strict=True):
+        for (share, texts), (batch, _) in zip(shares, whole, strict=True):
+            assert (share.shape[1:], list(map(int, texts))) == ((2,), share[:, 0].tolist())
+            expected = [part.tolist() for part in np.array_split(batch.numpy(), 3)]
+            assert MPI.COMM_WORLD.allgather(share.tolist()) == expected
+    noise = next(iter(ShardedLoader(examples, 3, seed=0, collate_fn=lambda _: np.random.rand())))
+    assert len(set(MPI.COMM_WORLD.allgather(noise))) == 3
+
+
 def test_an_exception_on_one_rank_ends_the_job_with_its_traceback():
     program = "import time\ndef explode(): raise KeyError('boom')\nexplode() if d.rank() else time.sleep(600)"
     result = launch(2, "-c", START + program)

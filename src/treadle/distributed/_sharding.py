@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import treadle as tr
 from treadle._errors import ArgumentError
 from treadle.data import DataLoader
+from treadle.data._reading import Outcome, Share
 from treadle.distributed._averaging import average
 from treadle.distributed._checkpoint import load_checkpoint, save_checkpoint
 from treadle.distributed._job import job
@@ -26,27 +27,33 @@ class ShardedLoader(DataLoader):
     """
 
     def __iter__(self) -> Iterator[Any]:
+        if not self._batched:
+            raise ArgumentError(
+                "ShardedLoader: needs a batch_size or a batch_sampler, to have batches to share"
+            )
+        first, states = self._position.upcoming()
         outline = [f"{name}={value}" for name, value in self._layout().items()]
-        outline += [f"{x.dtype.name} rows of shape {x.shape[1:]}" for x in self._columns]
-        outline.append(f"batch {self._batch if self._resuming else 0} next")
+        if rows := self._rows():
+            outline += [f"{x.dtype.name} rows of shape {x.shape[1:]}" for x in rows.columns]
+        outline += [f"batch {first} next", f"{len(states) - 1} sampler states"]
+        if self._streams:  # one that divides itself has another order for each number of workers
+            outline.append(f"num_workers={self.num_workers}")
         require_alike("ShardedLoader", "loaders", outline)
-        self._generator.load_state_dict(job().from_first("starting an epoch", self._generator.state_dict))
-        return (_checked_taker(share) for share in super().__iter__())
+        self._position.adopt(job().from_first("starting an epoch", lambda: states))
+        return super().__iter__()
 
-    def _span(self, number: int) -> slice:
-        batch, rank = super()._span(number), job().rank
-        each, extra = divmod(batch.stop - batch.start, job().size)
-        start = batch.start + rank * each + min(rank, extra)
-        return slice(start, start + each + (rank < extra))
+    def _share(self) -> Share:
+        return Share(job().rank, job().size)
 
-
-def _checked_taker(share: Any) -> Any:
-    if type(FITTING.get()) is Team and job().size > 1:
-        raise ArgumentError(
-            "fit: a ShardedLoader is being read, but data is not one, so each rank would see only its share; "
-            "pass the ShardedLoader itself as data, and transform batches in the model or in a subclass of it"
-        )
-    return share
+    def _epoch(self) -> Generator[Outcome]:
+        for outcome in super()._epoch():
+            if type(FITTING.get()) is Team and job().size > 1:
+                raise ArgumentError(
+                    "fit: a ShardedLoader is being read, but data is not one, so each rank would see only "
+                    "its share; pass the ShardedLoader itself as data, and transform batches in the model, "
+                    "in a collate_fn or in a subclass of it"
+                )
+            yield outcome
 
 
 class Ranks(Team):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Mapping, Sized
+import operator
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -96,8 +97,8 @@ def fit(
         bar = stack.enter_context(_progress_bar(progress and team.leads))
         for epoch in range(len(history.get("loss", ())) + 1, epochs + 1):
             title = f"epoch {epoch}/{epochs}"
-            total = len(data) if isinstance(data, Sized) else None
-            task = bar.add_task(title, total=total, completed=loader.batch if loader else 0)
+            total = operator.length_hint(data) or None
+            task = bar.add_task(title, total=total, completed=getattr(loader, "batch", 0))
             _set_modes(modes)  # layers that were frozen by `eval()` inside a training model stay so
             if not model.training:
                 model.train()
@@ -106,7 +107,7 @@ def fit(
                 means.add(*steps.train(step, batch))
                 if scheduler is not None:
                     scheduler.step()
-                if checkpoint_every and step % checkpoint_every == 0 and loader and loader.batch:
+                if checkpoint_every and step % checkpoint_every == 0 and loader is not None and loader.batch:
                     save()
                 bar.update(task, advance=1, description=f"{title}  {_described(means.result('data'))}")
             results, means = means.result("data"), Means()

@@ -37,9 +37,8 @@ MISTAKES = {
     r"std: too many.*std\(axis=None, \*, correction": lambda: tr.ones(2).std(0, True),
     "backward: create_graph=.*tr.grad": lambda: tr.ones(()).backward(create_graph=True),
     "assert_close: rtoll=.*use rtol=": lambda: tr.testing.assert_close(x, x, rtoll=0),
-    "DataLoader: num_workers=.*prefetch=": lambda: DataLoader(x, num_workers=2),
-    "DataLoader: got a list; stack": lambda: DataLoader([x[0], x[1]]),
-    "DataLoader: got Pairs": lambda: DataLoader(Pairs()),
+    "DataLoader: num_worker=.*use num_workers=": lambda: DataLoader(x, num_worker=2),
+    "DataLoader: got Pairs": lambda: DataLoader((x, Pairs())),
     "fit: batch_size=.*DataLoader": lambda: fit([(x, x)], batch_size=2),
     "fit: data must give batches.*NoneType": lambda: fit(None),
     "fit: validation must give batches.*ndarray": lambda: fit([(x, x)], validation=(x, x)),
@@ -68,8 +67,8 @@ def test_a_type_error_from_inside_a_call_that_fits_is_left_alone():
 def test_a_missing_name_is_answered_with_ours():
     with pytest.raises(AttributeError, match=r"'randn'; use normal\(shape="):
         tr.random.randn(3)
-    with pytest.raises(AttributeError, match=r"'TensorDataset'.*DataLoader"):
-        tr.data.TensorDataset(x)
+    with pytest.raises(AttributeError, match=r"'DistributedSampler'.*ShardedLoader"):
+        tr.data.DistributedSampler(x)
 
 
 @pytest.mark.parametrize("function", [tr.exp, tr.concatenate, tr.testing.assert_close])

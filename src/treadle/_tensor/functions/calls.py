@@ -39,16 +39,13 @@ _SYNONYMS = [
 
 _REPAIRS = {
     "batch_size": "pass the data as DataLoader((inputs, labels), batch_size)",
-    "collate_fn": "transform each batch inside the jitted step",
     "create_graph": "nest tr.grad for higher derivatives",
     "generator": "call the method of a tr.random.Generator",
     "map_location": "load within tr.settings(device=...)",
     "mmap_mode": "leave it out; a large file is always mapped",
-    "num_workers": "leave it out; a thread reads prefetch= batches ahead",
     "opset_version": "leave it out; the opset is 20, or the first later one that has the model's operators",
     "order": "elements are always in row-major order",
     "out": "assign the result, as in out[...] = result",
-    "pin_memory": "leave it out",
     "providers": "choose with device=, or use treadle.compat.onnxruntime",
     "requires_grad": "set x.requires_grad = True on the result",
     "static_argnums": "leave it out; every argument but a tensor or a float is static",
