@@ -54,7 +54,7 @@ def test_what_is_not_a_whole_graph_is_refused_at_once(damaged):
     [
         (text("_contrib_Unheard"), "_contrib_Unheard"),
         (text("relu", sharpness="2"), "sharpness"),
-        (text("_plus_scalar", scalar="1 + 1"), "scalar cannot be"),
+        (text("_plus_scalar", scalar="1 + 1"), "'scalar' cannot be"),
         (text("split", num_outputs="4000000000000"), "num_outputs"),
     ],
     ids=["operator", "attribute", "expression", "count"],

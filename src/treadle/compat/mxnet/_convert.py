@@ -7,8 +7,7 @@ from treadle._tensor.files.paths import PathLike
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet import autograd, model, symbol
 from treadle.compat.mxnet.symbol import _running
-from treadle.compat.mxnet.symbol._nodes import ancestry
-from treadle.compat.mxnet.symbol._signatures import labels
+from treadle.compat.mxnet.symbol._nodes import ancestry, labels
 
 
 def load_function(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import TreadleError, UnsupportedError
+from treadle._errors import BoundsError, ShapeError, TreadleError, UnsupportedError
 from treadle.compat._gaps import explain_module
 
 __all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "string_types"]
@@ -21,6 +21,23 @@ class MXNetError(TreadleError, RuntimeError):
 
 class NotImplementedByTreadle(MXNetError, UnsupportedError):
     """MXNet has this operator or argument, but Treadle does not."""
+
+
+class MisfitError(MXNetError, ShapeError):
+    """Shapes do not fit. Where MXNet checks that in Python, it raises a ValueError."""
+
+
+class OutOfRangeError(MXNetError, BoundsError):
+    """An index is out of range, which is an IndexError in MXNet too."""
+
+
+_CLASSES = {UnsupportedError: NotImplementedByTreadle, ShapeError: MisfitError, BoundsError: OutOfRangeError}
+
+
+def as_mxnet_error(subject: str, error: TreadleError) -> MXNetError:
+    """An MXNetError that is still of the built-in class that a script would catch."""
+    kind = next((ours for cause, ours in _CLASSES.items() if isinstance(error, cause)), MXNetError)
+    return kind(f"{subject}: {error}")
 
 
 def as_list(arrays: Any) -> list[Any]:

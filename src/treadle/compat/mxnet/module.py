@@ -19,8 +19,7 @@ from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_li
 from treadle.compat.mxnet.context import device_of, placed, usable
 from treadle.compat.mxnet.ndarray._calls import require_array
 from treadle.compat.mxnet.symbol import Symbol, _running
-from treadle.compat.mxnet.symbol._nodes import ancestry
-from treadle.compat.mxnet.symbol._signatures import labels
+from treadle.compat.mxnet.symbol._nodes import ancestry, labels
 
 __all__ = ["Module"]
 

@@ -1,13 +1,7 @@
-"""An operator is a function whose signature is its schema.
+"""The table of operators. An argument's annotation says which field of the message it must arrive in."""
 
-Positional parameters are its inputs. Keyword parameters are its arguments, and their annotations say which
-field each must arrive in. One that is annotated with a dataclass takes all the arguments that are its fields.
-"""
-
-import dataclasses
 import difflib
 import functools
-import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +13,7 @@ import numpy as np
 from treadle._errors import ArgumentError, DTypeError, UnsupportedError
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
+from treadle._schema import Dialect, Reader, Schema
 from treadle._tensor.tensor import Tensor
 from treadle.compat.caffe2._messages import read_argument
 from treadle.compat.caffe2.proto import caffe2_pb2
@@ -39,6 +34,23 @@ _HINTS = frozenset({
 })
 # fmt: on
 _KINDS = {int: "an integer", float: "a float", str: "a string", tuple: "integers", np.ndarray: "floats"}
+
+
+def _reader(annotation: Any) -> Reader:
+    members = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else [annotation]
+    kinds = [typing.get_origin(member) or member for member in members if member is not type(None)]
+
+    def read(argument: caffe2_pb2.Argument) -> Any:
+        if type(value := read_argument(argument)) not in kinds:
+            wanted = " or ".join(_KINDS[kind] for kind in kinds)
+            raise ArgumentError(f"must be {wanted}, but is {_KINDS[type(value)]}: {value}")
+        return value
+
+    return read
+
+
+_CAFFE2 = Dialect("argument", _reader, ignores=_HINTS.__contains__, supplied=["call", "draw"])
+_schema = functools.cache(functools.partial(Schema, _CAFFE2))
 
 
 @dataclass(frozen=True)
@@ -63,12 +75,9 @@ class Definition:
 
     def bind(self, given: Mapping[str, caffe2_pb2.Argument], call: Call) -> Callable[..., list[Tensor]]:
         """The operator as a function of its inputs alone."""
-        _check_count(self.function, len(call.inputs))
-        unread = dict(given)
-        keywords = _keywords(self.function, unread, call)
-        if unknown := [name for name in unread if name not in _HINTS]:
-            known = ", ".join(_names(self.function)) or "none"
-            raise UnsupportedError(f"argument {unknown[0]!r} is not implemented; the arguments are: {known}")
+        schema = _schema(self.function)
+        schema.check_count(len(call.inputs))
+        keywords = schema.read(given) | ({"call": call} if "call" in schema.supplied else {})
 
         def bound(*inputs: Tensor, **more: Tensor) -> list[Tensor]:
             if inputs and inputs[0].dtype not in self.accepts:
@@ -108,61 +117,3 @@ def lookup(name: str) -> Definition:
             f"operator {name!r} is not implemented" + (f"; the nearest is {near[0]!r}" if near else "")
         )
     return DEFINITIONS[name]
-
-
-@functools.cache
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())
-
-
-def _arguments(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    return [x for x in _parameters(function) if x.kind is x.KEYWORD_ONLY and Tensor not in _kinds(x)]
-
-
-def _kinds(parameter: inspect.Parameter) -> list[type]:
-    hint = parameter.annotation
-    members = typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint]
-    return [typing.get_origin(member) or member for member in members if member is not type(None)]
-
-
-def _names(function: Callable[..., Any]) -> list[str]:
-    return [
-        name
-        for x in _arguments(function)
-        if x.annotation is not Call
-        for name in (_names(x.annotation) if dataclasses.is_dataclass(x.annotation) else [x.name])  # type: ignore[arg-type]
-    ]
-
-
-def _check_count(function: Callable[..., Any], count: int) -> None:
-    inputs = [x for x in _parameters(function) if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
-    least = sum(x.default is x.empty for x in inputs)
-    variadic = any(x.kind is x.VAR_POSITIONAL for x in _parameters(function))
-    if count < least or (count > len(inputs) and not variadic):
-        most = " or more" if variadic else f" to {len(inputs)}" if len(inputs) > least else ""
-        raise ArgumentError(f"it takes {least}{most} inputs, not {count}")
-
-
-def _keywords(
-    function: Callable[..., Any], unread: dict[str, caffe2_pb2.Argument], call: Call
-) -> dict[str, Any]:
-    """The keyword arguments of `function`, which are taken out of `unread`."""
-    found: dict[str, Any] = {}
-    for parameter in _arguments(function):
-        name, hint = parameter.name, parameter.annotation
-        if hint is Call:
-            found[name] = call
-        elif isinstance(hint, type) and dataclasses.is_dataclass(hint):
-            found[name] = hint(**_keywords(hint, unread, call))
-        elif name in unread:
-            found[name] = _typed(name, read_argument(unread.pop(name)), _kinds(parameter))
-        elif parameter.default is parameter.empty:
-            raise ArgumentError(f"argument {name!r} is required")
-    return found
-
-
-def _typed(name: str, value: Any, kinds: list[type]) -> Any:
-    if type(value) not in kinds:
-        wanted = " or ".join(_KINDS[kind] for kind in kinds)
-        raise ArgumentError(f"argument {name!r} must be {wanted}, but is {_KINDS[type(value)]}: {value}")
-    return value

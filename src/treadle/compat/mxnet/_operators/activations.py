@@ -12,7 +12,7 @@ from treadle._tensor.functions.primitives import positions, widened
 from treadle._tensor.neural import activation
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._modes import is_training
-from treadle.compat.mxnet._operators.table import DType, Ints, operator, require
+from treadle.compat.mxnet._operators.table import DType, Ints, operator, require, vectors
 from treadle.compat.mxnet.base import MXNetError
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -29,7 +29,7 @@ def activate(data: Tensor, *, act_type: Literal["relu", "sigmoid", "tanh", "soft
     return _ACTIVATIONS[act_type](data)
 
 
-@operator("LeakyReLU")
+@operator("LeakyReLU", implied=lambda given: vectors("gamma") if given["act_type"] == "prelu" else {})
 def leaky_relu(
     data: Tensor,
     gamma: Tensor | None = None,

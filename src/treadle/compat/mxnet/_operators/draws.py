@@ -68,7 +68,11 @@ def randint(*, low: int, high: int, shape: Ints = (), dtype: DType = dtypes.int3
     return random.integers(low, high, shape, dtype)
 
 
-@operator("_sample_multinomial", "sample_multinomial")
+@operator(
+    "_sample_multinomial",
+    "sample_multinomial",
+    outputs=lambda given: ["output0", "output1"] if given["get_prob"] else ["output"],
+)
 def multinomial(
     data: Tensor, *, shape: Ints = (), get_prob: bool = False, dtype: DType = dtypes.int32
 ) -> list[Tensor]:

@@ -34,7 +34,12 @@ def take(
     return xp.take(a, _confined(indices, a.shape[as_axis("axis", axis, a.ndim)], mode), axis=axis)
 
 
-@operator("Embedding", "_contrib_SparseEmbedding", mixed=True)
+@operator(
+    "Embedding",
+    "_contrib_SparseEmbedding",
+    mixed=True,
+    implied=lambda given: {"weight": lambda data: (given["input_dim"], given["output_dim"])},
+)
 def embedding(
     data: Tensor, weight: Tensor, *, input_dim: int, output_dim: int, dtype: DType = dtypes.float32
 ) -> Tensor:

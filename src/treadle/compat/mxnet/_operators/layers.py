@@ -1,5 +1,6 @@
 """Dense layers and convolutions, and the attributes that pooling shares with them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
@@ -10,7 +11,7 @@ from treadle._tensor import functions as xp
 from treadle._tensor.neural import linear, windows
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators import shapes
-from treadle.compat.mxnet._operators.table import Ints, operator, require
+from treadle.compat.mxnet._operators.table import Arguments, Ints, ShapeRule, operator, require
 
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"]
 
@@ -24,7 +25,29 @@ def _check_weight(weight: Tensor, wanted: Ints) -> None:
     require(weight.shape == wanted, lambda: f"the weight has shape {weight.shape}, but needs {wanted}")
 
 
-@operator("FullyConnected")
+def _with_bias(weight: ShapeRule, size: int, no_bias: bool) -> dict[str, ShapeRule]:
+    return {"weight": weight} | ({} if no_bias else {"bias": lambda data: (size,)})
+
+
+def _dense_weights(given: Arguments) -> dict[str, ShapeRule]:
+    def weight(data: Ints) -> Ints:
+        return given["num_hidden"], math.prod(data[1:]) if given["flatten"] else data[-1]
+
+    return _with_bias(weight, given["num_hidden"], given["no_bias"])
+
+
+def _filters(given: Arguments, transposed: bool = False) -> dict[str, ShapeRule]:
+    def weight(data: Ints) -> Ints:
+        last = given["layout"] is not None and given["layout"][1] != "C"
+        channels = given["num_filter"], data[-1 if last else 1]
+        whole, split = channels[::-1] if transposed else channels
+        part = split // given["num_group"]
+        return (whole, *given["kernel"], part) if last else (whole, part, *given["kernel"])
+
+    return _with_bias(weight, given["num_filter"], given["no_bias"])
+
+
+@operator("FullyConnected", implied=_dense_weights)
 def fully_connected(
     data: Tensor,
     weight: Tensor,
@@ -61,7 +84,7 @@ def in_layout(layout: str | None, function: Callable[..., Tensor], *operands: Te
     return xp.moveaxis(function(*[xp.moveaxis(x, -1, 1) for x in operands]), 1, -1)
 
 
-@operator("Convolution", "Convolution_v1")
+@operator("Convolution", "Convolution_v1", implied=_filters)
 def convolution(
     data: Tensor,
     weight: Tensor,
@@ -85,7 +108,7 @@ def convolution(
     return in_layout(layout, convolve, data, weight)
 
 
-@operator("Deconvolution")
+@operator("Deconvolution", implied=lambda given: _filters(given, transposed=True))
 def deconvolution(
     data: Tensor,
     weight: Tensor,

@@ -15,7 +15,7 @@ from treadle._tensor.neural.tables import real
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.arithmetic import is_taped
 from treadle.compat.mxnet._operators.indexing import pick, whole
-from treadle.compat.mxnet._operators.table import operator, require
+from treadle.compat.mxnet._operators.table import Arguments, ShapeRule, operator, require
 from treadle.compat.mxnet.base import MXNetError
 
 Normalization = Literal["null", "batch", "valid"]
@@ -38,7 +38,15 @@ def _given(label: Tensor | None) -> Tensor:
     return label
 
 
-@operator("SoftmaxOutput", "Softmax", mixed=True)
+def _classes(given: Arguments) -> dict[str, ShapeRule]:
+    return {"label": lambda data: (data[0], *data[2:]) if given.get("multi_output") else data[:-1]}
+
+
+def _targets(given: Arguments) -> dict[str, ShapeRule]:
+    return {"label": lambda data: data[:1] if data[1:] == (1,) else data}
+
+
+@operator("SoftmaxOutput", "Softmax", mixed=True, implied=_classes)
 def softmax_output(
     data: Tensor,
     label: Tensor | None = None,
@@ -80,7 +88,7 @@ def softmax_output(
 
 
 def _regression(name: str, predict: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor]) -> None:
-    @operator(name)
+    @operator(name, implied=_targets)
     def regression(data: Tensor, label: Tensor | None = None, *, grad_scale: float = 1) -> Tensor:
         result, share = predict(data), grad_scale / real(max(math.prod(data.shape[1:]), 1))
         return with_gradient(
@@ -93,7 +101,7 @@ _regression("LogisticRegressionOutput", activation.sigmoid, xp.positive)
 _regression("MAERegressionOutput", xp.positive, xp.sign)
 
 
-@operator("SVMOutput")
+@operator("SVMOutput", implied=_classes)
 def svm_output(
     data: Tensor,
     label: Tensor | None = None,

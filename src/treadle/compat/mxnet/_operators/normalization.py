@@ -1,5 +1,6 @@
 """The norm layers."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from treadle._tensor import functions as xp
@@ -10,11 +11,24 @@ from treadle._tensor.neural import normalization
 from treadle._tensor.neural.common import along, split_axis, widen
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._modes import is_training
-from treadle.compat.mxnet._operators.table import operator, require
+from treadle.compat.mxnet._operators.table import Arguments, operator, require, vectors
 from treadle.compat.mxnet.base import MXNetError
 
 
-@operator("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", mixed=True)
+def _with_statistics(spread: str) -> Callable[[Arguments], list[str]]:
+    return lambda given: ["output", "mean", spread] if given["output_mean_var"] else ["output"]
+
+
+_MOVING = "moving_mean", "moving_var"
+_BATCH_NORM = {
+    "mixed": True,
+    "implied": lambda given: vectors("gamma", "beta", *_MOVING, axis=given.get("axis", 1)),
+    "outputs": _with_statistics("var"),
+    "states": _MOVING,
+}
+
+
+@operator("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", **_BATCH_NORM)
 def batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -48,7 +62,7 @@ def batch_norm(
     return [y, mean, xp.rsqrt(variance + eps)] if output_mean_var else [y]
 
 
-@operator("_contrib_SyncBatchNorm", mixed=True)
+@operator("_contrib_SyncBatchNorm", **_BATCH_NORM)
 def synchronized_batch_norm(
     data: Tensor,
     gamma: Tensor,
@@ -87,7 +101,11 @@ def _statistics(x: Tensor, axes: tuple[int, ...], eps: float) -> list[Tensor]:
     return [cast(mean, x.dtype), cast(xp.sqrt(variance + eps), x.dtype)]
 
 
-@operator("LayerNorm")
+@operator(
+    "LayerNorm",
+    implied=lambda given: vectors("gamma", "beta", axis=given["axis"]),
+    outputs=_with_statistics("std"),
+)
 def layer_norm(
     data: Tensor,
     gamma: Tensor,
@@ -103,7 +121,11 @@ def layer_norm(
     return [y, *_statistics(data, (axis,), eps)] if output_mean_var else [y]
 
 
-@operator("GroupNorm")
+@operator(
+    "GroupNorm",
+    implied=lambda given: dict.fromkeys(("gamma", "beta"), lambda data: (given["num_groups"],)),
+    outputs=_with_statistics("std"),
+)
 def group_norm(
     data: Tensor,
     gamma: Tensor,
@@ -121,7 +143,7 @@ def group_norm(
     return [y, *[xp.squeeze(x, axes) for x in _statistics(grouped, axes, eps)]] if output_mean_var else [y]
 
 
-@operator("InstanceNorm")
+@operator("InstanceNorm", implied=lambda given: vectors("gamma", "beta"))
 def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3) -> Tensor:
     return normalization.instance_norm(data, gamma, beta, eps)
 

@@ -9,7 +9,7 @@ from treadle._tensor.neural import activation, recurrent
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.activations import dropout
 from treadle.compat.mxnet._operators.indexing import whole
-from treadle.compat.mxnet._operators.table import operator, refuse, require
+from treadle.compat.mxnet._operators.table import Arguments, operator, refuse, require
 from treadle.compat.mxnet.base import MXNetError
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -49,7 +49,12 @@ def _initial(state: Tensor | None, shape: tuple[int, ...], data: Tensor) -> Tens
     return state
 
 
-@operator("RNN", mixed=True)
+def _outputs(given: Arguments) -> list[str]:
+    states = ["state", "state_cell"] if given["mode"] == "lstm" else ["state"]
+    return ["output", *states] if given["state_outputs"] else ["output"]
+
+
+@operator("RNN", mixed=True, outputs=_outputs)
 def rnn(
     data: Tensor,
     parameters: Tensor,

@@ -21,6 +21,7 @@ Reduction = Callable[[Tensor, Ints], Tensor]
 """The reduced axes stay, with size 1."""
 
 _FLOAT32_COUNTS_TO = 1 << 24
+_PAIR = "output0", "output1"
 
 
 def _count(x: Tensor, axes: Ints) -> int:
@@ -78,7 +79,7 @@ def norm(
     return result if keepdims else xp.squeeze(result, axes)
 
 
-@operator("moments")
+@operator("moments", outputs=lambda given: _PAIR)
 def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> list[Tensor]:
     axes = _axes(data, axes)
     return [
@@ -118,7 +119,7 @@ def argsort(
     return cast(xp.argsort(data, axis, descending=not is_ascend), dtype)
 
 
-@operator("topk")
+@operator("topk", outputs=lambda given: _PAIR if given["ret_typ"] == "both" else ["output"])
 def topk(
     data: Tensor,
     *,

@@ -4,6 +4,7 @@ import math
 from itertools import zip_longest
 from typing import Literal
 
+from treadle._errors import FormatError
 from treadle._limits import MOST_OUTPUTS, check_count
 from treadle._tensor import functions as xp
 from treadle._tensor.functions.arguments import as_axes, as_axis
@@ -140,13 +141,19 @@ def stack(*data: Tensor, axis: int = 0) -> Tensor:
     return xp.stack(data, axis)
 
 
-@operator("SliceChannel", "split")
+def _parts(count: int) -> list[str]:
+    if not 0 < count <= MOST_OUTPUTS:
+        raise FormatError(f"num_outputs must be from 1 to {MOST_OUTPUTS}, not {count}")
+    return [f"output{number}" for number in range(count)]
+
+
+@operator("SliceChannel", "split", outputs=lambda given: _parts(given["num_outputs"]))
 def split(data: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> list[Tensor]:
     check_count("the split", num_outputs, "outputs", MOST_OUTPUTS)
     return [xp.squeeze(part, axis) if squeeze_axis else part for part in xp.split(data, num_outputs, axis)]
 
 
-@operator("_split_v2")
+@operator("_split_v2", outputs=lambda given: _parts(given["sections"] or len(given["indices"])))
 def split_at(
     data: Tensor, *, indices: Ints = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> list[Tensor]:

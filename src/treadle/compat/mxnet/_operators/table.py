@@ -1,31 +1,30 @@
-"""The table of operators, and the parsing of their attributes.
-
-An operator's positional parameters are its inputs, and its keyword-only ones are its attributes, under
-MXNet's names and in MXNet's order. An attribute's annotation says how to read it.
-"""
+"""The table of operators. Their parameters have MXNet's names, and come in MXNet's order."""
 
 from __future__ import annotations
 
-import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from treadle._errors import TraceError, TreadleError, UnsupportedError, printable
+from treadle._errors import ArgumentError, TraceError, TreadleError, UnsupportedError, printable
 from treadle._graph.dtypes import as_dtype
 from treadle._graph.sizes import as_size
+from treadle._schema import Dialect, Reader, Schema
 from treadle._tensor.devices import beside
 from treadle._tensor.tensor import Tensor
-from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle
+from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_mxnet_error
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = tuple[int, ...]
 Bounds = tuple[int | None, ...]
 Floats = tuple[float, ...]
 DType = np.dtype[Any]
+Arguments = Mapping[str, Any]
+ShapeRule = Callable[[Ints], Ints]
+Implied = Callable[[Arguments], Mapping[str, ShapeRule]]
 
 OPERATORS: dict[str, Operator] = {}
 
@@ -48,18 +47,18 @@ def _integer(value: Any) -> int:
     return int(number) if isinstance(number, float) and number.is_integer() else as_size(number)
 
 
-def _reader(annotation: Any) -> Callable[[Any], Any]:
+def _converter(annotation: Any) -> Reader:
     """From a Python value, or the text that a symbol file has for it, to a value of the annotated type."""
     origin, options = typing.get_origin(annotation), typing.get_args(annotation)
     if type(None) in options:
-        present = _reader(options[0])
+        present = _converter(options[0])
         return lambda value: None if _is_none(value) else present(value)
     if origin is tuple:
-        item = _reader(options[0])
+        item = _converter(options[0])
         return lambda value: tuple(map(item, _items(value)))
     if origin is Literal:
         return lambda value: _choice(value, options)
-    readers: dict[Any, Callable[[Any], Any]] = {
+    readers: dict[Any, Reader] = {
         bool: lambda value: _TRUTHS[str(value).lower()],
         int: _integer,
         float: _number,
@@ -81,77 +80,85 @@ def _items(value: Any) -> Any:
 
 def _choice(value: Any, options: tuple[Any, ...]) -> Any:
     if value not in options:
-        raise NotImplementedByTreadle(f"use one of {', '.join(map(repr, options))}")
+        raise UnsupportedError(f"cannot be {value!r}; use one of {', '.join(map(repr, options))}")
     return value
 
 
-class Operator:
-    def __init__(self, name: str, function: Callable[..., Any], mixed: bool) -> None:
-        self.name, self.function, self.mixed = name, function, mixed
-        parameters = inspect.signature(function, eval_str=True).parameters.values()
-        inputs = [x for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
-        attributes = [x for x in parameters if x.kind is x.KEYWORD_ONLY]
-        self.variadic = any(x.kind is x.VAR_POSITIONAL for x in parameters)
-        self.inputs = tuple(x.name for x in inputs)
-        self.fewest_inputs = max(sum(x.default is x.empty for x in inputs), self.variadic)
-        self.readers = {x.name: _reader(x.annotation) for x in attributes}
-        self.defaults = {x.name: x.default for x in attributes if x.default is not x.empty}
-        self.optional = {x.name for x in attributes if type(None) in typing.get_args(x.annotation)}
+def _reader(annotation: Any) -> Reader:
+    convert = _converter(annotation)
 
-    def parse(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """Every attribute's value, from Python values or from text."""
-        parsed = dict(self.defaults)
-        for key, value in attributes.items():
-            if key not in self.readers:
-                if key in _HINTS or key.startswith("__") or _is_none(value):
-                    continue
-                known = ", ".join(self.readers) or "none"
-                raise NotImplementedByTreadle(
-                    f"{self.name}: {printable(key)} is not among its arguments ({known})"
-                )
-            if key in self.optional or not _is_none(value):
-                parsed[key] = self._read(key, value)
-        if len(parsed) < len(self.readers):
-            raise MXNetError(f"{self.name}: needs {', '.join(x for x in self.readers if x not in parsed)}")
-        return parsed
-
-    def _read(self, key: str, value: Any) -> Any:
+    def read(value: Any) -> Any:
         try:
-            return self.readers[key](value)
-        except NotImplementedByTreadle as error:
-            raise NotImplementedByTreadle(f"{self.name}: {key} cannot be {value!r}; {error}") from None
+            return convert(value)
         except (KeyError, OverflowError, TypeError, ValueError):
-            raise MXNetError(f"{self.name}: {key} cannot be {value!r}") from None
+            raise ArgumentError(f"cannot be {value!r}") from None
+
+    return read
+
+
+_MXNET = Dialect("argument", _reader, ignores=lambda name: name in _HINTS or name.startswith("__"))
+
+
+class Operator(Schema):
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        mixed: bool = False,
+        implied: Implied = lambda arguments: {},
+        outputs: Callable[[Arguments], Sequence[str]] = lambda arguments: ["output"],
+        states: Sequence[str] = (),
+    ) -> None:
+        """If `mixed`, the inputs may differ in dtype. The function writes to those that `states` names.
+
+        The other two tell a graph what it must know before it runs. `implied` gives the inputs after the data
+        that may be left out, each with its shape from the data's. `outputs` gives the ends of their names.
+        """
+        super().__init__(_MXNET, function)
+        self.name, self.function, self.mixed = name, function, mixed
+        self.implied, self.outputs = implied, outputs
+        self.states = [self.inputs.index(state) for state in states]
+        self.optional = {k for k, x in self.attributes.items() if type(None) in typing.get_args(x.annotation)}
+
+    def parse(self, attributes: Arguments) -> dict[str, Any]:
+        """Every attribute's value, from Python values or from text. Where None is none, it is the default."""
+        try:
+            return self.read({k: x for k, x in attributes.items() if k in self.optional or not _is_none(x)})
+        except TreadleError as error:
+            raise as_mxnet_error(self.name, error) from None
 
     def __call__(self, /, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
         parsed, given = self.parse(attributes), [x for x in inputs if x is not None]
-        lacking = len(inputs) < self.fewest_inputs or any(x is None for x in inputs[: self.fewest_inputs])
-        if lacking or (len(inputs) > len(self.inputs) and not self.variadic):
-            wanted = "one or more" if self.variadic else ", ".join(self.inputs) or "none"
-            raise MXNetError(f"{self.name}: got {len(given)} arrays, but its inputs are: {wanted}")
-        if not self.mixed and len(found := {x.dtype for x in given}) > 1:
-            names = " and ".join(sorted(map(str, found)))
-            raise MXNetError(f"{self.name}: the inputs are {names}, but need one dtype; cast with astype")
         try:
+            gaps = [n for n, x in enumerate(inputs[: self.fewest_inputs]) if x is None]
+            self.check_count(min(gaps, default=len(inputs)))
+            require(given or not self.variadic, "needs one or more arrays")
+            if not self.mixed and len(found := {x.dtype for x in given}) > 1:
+                names = " and ".join(sorted(map(str, found)))
+                raise MXNetError(f"the inputs are {names}, but need one dtype; cast with astype")
             with beside(x.device for x in given):
                 result = self.function(*inputs, **parsed)
         except TraceError:
             raise
         except TreadleError as error:
-            kind = NotImplementedByTreadle if isinstance(error, UnsupportedError) else MXNetError
-            raise kind(f"{self.name}: {error}") from error
+            raise as_mxnet_error(self.name, error) from error
         # Outside its NumPy mode, MXNet has no arrays without axes.
         return [x if x.ndim else x.reshape(1) for x in ([result] if isinstance(result, Tensor) else result)]
 
 
-def operator(*names: str, mixed: bool = False) -> Callable[[Function], Function]:
-    """Enter a function. If `mixed`, its inputs may differ in dtype."""
+def operator(*names: str, **options: Any) -> Callable[[Function], Function]:
+    """Enter a function under its names, with the options of `Operator`."""
 
     def enter(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(names[0], function, mixed)))
+        OPERATORS.update(dict.fromkeys(names, Operator(names[0], function, **options)))
         return function
 
     return enter
+
+
+def vectors(*names: str, axis: int = 1) -> dict[str, ShapeRule]:
+    """Implied inputs that are as long as one axis of the data."""
+    return dict.fromkeys(names, lambda data: (data[axis],))
 
 
 def find(name: str) -> Operator:

@@ -19,8 +19,7 @@ from treadle.compat.mxnet.base import MXNetError
 from treadle.compat.mxnet.gluon._block import Block
 from treadle.compat.mxnet.gluon.parameter import ParameterDict
 from treadle.compat.mxnet.symbol import Symbol, _running
-from treadle.compat.mxnet.symbol._nodes import ancestry
-from treadle.compat.mxnet.symbol._signatures import labels
+from treadle.compat.mxnet.symbol._nodes import ancestry, labels
 
 _HINTS = {"static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size", "clear"}
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from treadle import _limits
 from treadle._errors import FormatError
-from treadle.compat.mxnet._operators import find
+from treadle.compat.mxnet._operators import OPERATORS, find
+from treadle.compat.mxnet._operators.table import ShapeRule
 
 VARIABLE = "null"
-BATCH_NORMS = ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm")
 
 _OLD_HINT = re.compile(r"(.*_)?(ctx_group|lr_mult|wd_mult|force_mirroring|mirror_stage)")
 
@@ -34,6 +34,26 @@ class Node:
         if self._arguments is None:  # the lock of a `cached_property` could be held across a fork
             self._arguments = find(self.operator).parse(self.attributes)
         return self._arguments
+
+    def implied_inputs(self) -> Mapping[str, ShapeRule]:
+        return find(self.operator).implied(self.arguments)
+
+    # An operator that is not implemented is refused only when it is needed: it may yet be cut off.
+
+    def output_names(self) -> list[str]:
+        if self.operator == VARIABLE:
+            return [self.name]
+        known = OPERATORS.get(self.operator)
+        return [f"{self.name}_{end}" for end in (known.outputs(self.arguments) if known else ["output"])]
+
+    def states(self) -> list[Node]:
+        """The operands that it writes to."""
+        known = OPERATORS.get(self.operator)
+        return [x.node for position, x in enumerate(self.operands) if known and position in known.states]
+
+    def input_name(self, position: int) -> str | None:
+        names = OPERATORS[self.operator].inputs if self.operator in OPERATORS else ()
+        return names[position] if position < len(names) else None
 
 
 class Output(NamedTuple):
@@ -54,6 +74,17 @@ def ancestry(heads: Sequence[Output]) -> list[Node]:
             seen.add(node)
             stack += [(node, True), *[(operand.node, False) for operand in reversed(node.operands)]]
     return order
+
+
+def labels(nodes: list[Node]) -> set[str]:
+    """The variables that only output layers read, for their gradients. Inference needs no value for them."""
+    uses = [
+        (operand.node.name, node.input_name(position) == "label" and "label" in node.implied_inputs())
+        for node in nodes
+        for position, operand in enumerate(node.operands)
+        if operand.node.operator == VARIABLE
+    ]
+    return {name for name, _ in uses} - {name for name, as_label in uses if not as_label}
 
 
 def spell(value: Any) -> str:
@@ -106,7 +137,7 @@ def _output(reference: Any, earlier: list[Node]) -> Output:
 
 
 def _upgraded(node: Node, version: int) -> Node:
-    if node.operator in BATCH_NORMS and len(node.operands) == 3:
+    if len(node.operands) == 3 and node.input_name(3) == "moving_mean":
         node.operands += [Output(Node(VARIABLE, f"{node.name}_moving_{x}")) for x in ("mean", "var")]
     if version < 905 and node.operator in ("argmax", "argmin") and node.attributes.get("axis") == "-1":
         del node.attributes["axis"]

@@ -27,8 +27,7 @@ from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet._operators import find
 from treadle.compat.mxnet.base import MXNetError
 from treadle.compat.mxnet.ndarray._files import DTYPES
-from treadle.compat.mxnet.symbol._nodes import VARIABLE, Node, Output, ancestry
-from treadle.compat.mxnet.symbol._signatures import implied_inputs, labels
+from treadle.compat.mxnet.symbol._nodes import VARIABLE, Node, Output, ancestry, labels
 
 Supply = Callable[[Node, Shape | None], Tensor]
 """Gives a variable's value, knowing the shape that its consumer implies, if it implies one."""
@@ -38,7 +37,7 @@ def check(heads: Sequence[Output]) -> None:
     """Refuse an operator or an attribute that is not implemented."""
     for node in ancestry(heads):
         if node.operator != VARIABLE:
-            implied_inputs(node)
+            node.implied_inputs()
 
 
 def _walk(heads: Sequence[Output], supply: Supply) -> list[Tensor]:
@@ -84,7 +83,7 @@ def _apply(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 def _implied_shapes(node: Node, data: Shape) -> dict[int, Shape]:
     try:
-        return {position: rule(data) for position, rule in enumerate(implied_inputs(node).values())}
+        return {position: rule(data) for position, rule in enumerate(node.implied_inputs().values())}
     except (IndexError, ZeroDivisionError):
         raise ShapeError(
             f"{printable(node.name)}: {node.operator} cannot take an input of shape {data}"

@@ -18,8 +18,7 @@ from treadle.compat.mxnet.base import numeric_types
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.ndarray._calls import require_array, take_inputs
 from treadle.compat.mxnet.symbol import _nodes, _running
-from treadle.compat.mxnet.symbol._nodes import BATCH_NORMS, VARIABLE, Node, Output, ancestry, spell
-from treadle.compat.mxnet.symbol._signatures import implied_inputs, output_names
+from treadle.compat.mxnet.symbol._nodes import VARIABLE, Node, Output, ancestry, spell
 
 
 def compose(
@@ -40,13 +39,13 @@ def compose(
     hints = {key: spell(value) for key, value in (attr or {}).items()}
     spelled = _nodes.marked(spelled) | _nodes.marked(hints, all_hints=True)
     node = Node(operator.name, scope.prefix + (name or scope.numbered(operator_name.lower())), spelled)
-    implied = dict(enumerate(implied_inputs(node), 1))
+    implied = dict(enumerate(node.implied_inputs(), 1))
     for position, x in enumerate(given):
         if isinstance(x, Symbol) and len(x) == 1:
             node.operands += x._heads
         elif x is None and position in implied:
             node.operands.append(Output(Node(VARIABLE, f"{node.name}_{implied[position]}")))
-        elif x is not None or position < operator.fewest_inputs:
+        elif x is not None or operator.variadic or position < operator.fewest_inputs:
             raise ArgumentTypeError(
                 f"{operator.name}: input {position} must be a Symbol of one output, not {x!r}"
             )
@@ -67,7 +66,7 @@ def _operators(name: str) -> tuple[Callable[[Symbol, Any], Symbol], Callable[[Sy
 
 
 def _outputs(node: Node) -> list[Output]:
-    return [Output(node, number) for number in range(len(output_names(node)))]
+    return [Output(node, number) for number in range(len(node.output_names()))]
 
 
 class Symbol(Partial):
@@ -93,16 +92,15 @@ class Symbol(Partial):
         return list(self._variables())
 
     def list_auxiliary_states(self) -> list[str]:
-        norms = [node for node in ancestry(self._heads) if node.operator in BATCH_NORMS]
-        statistics = {operand.node for node in norms for operand in node.operands[3:]}
-        return [name for name, node in self._variables().items() if node in statistics]
+        states = {state for node in ancestry(self._heads) for state in node.states()}
+        return [name for name, node in self._variables().items() if node in states]
 
     def list_arguments(self) -> list[str]:
         states = set(self.list_auxiliary_states())
         return [name for name in self._variables() if name not in states]
 
     def list_outputs(self) -> list[str]:
-        names = functools.cache(output_names)
+        names = functools.cache(Node.output_names)
         return [
             names(node)[number] if number < len(names(node)) else f"{node.name}_output{number}"
             for node, number in self._heads
