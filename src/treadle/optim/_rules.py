@@ -54,14 +54,19 @@ class SGD(Rule):
 
     def _update(self, value: Tensor, gradient: Tensor, state: State, settings: Group) -> Tensor:
         gradient, momentum = updates.decayed(gradient, value, settings["weight_decay"]), settings["momentum"]
-        if momentum is not None:
-            push = gradient
-            if settings["dampening"]:  # which spares the first step
-                push = tr.where(_count(state) == 1, gradient, gradient * (1 - settings["dampening"]))
-            gradient, state["momentum_buffer"] = updates.accelerate(
-                state["momentum_buffer"], push, momentum, settings["nesterov"]
-            )
-        return value - gradient * cast(settings["lr"], value.dtype)
+        slots = [] if momentum is None else ["momentum_buffer"]
+        if slots and settings["dampening"]:  # which spares the first step
+            gradient = tr.where(_count(state) == 1, gradient, gradient * (1 - settings["dampening"]))
+        move, *states = updates.sgd(
+            gradient,
+            *[state[name] for name in slots],
+            rate=cast(settings["lr"], value.dtype),
+            momentum=momentum,
+            nesterov=settings["nesterov"],
+            rate_last=True,
+        )
+        state.update(zip(slots, states, strict=True))
+        return value - move
 
 
 class Adam(Rule):
@@ -98,14 +103,18 @@ class Adam(Rule):
             gradient = updates.decayed(gradient, value, settings["weight_decay"])
         elif settings["weight_decay"]:
             value = value * (1 - lr * settings["weight_decay"])
-        mean, square = updates.moments(state["exp_avg"], state["exp_avg_sq"], gradient, first, second)
-        state.update(exp_avg=mean, exp_avg_sq=square)
-        if settings["amsgrad"]:
-            square = state["max_exp_avg_sq"] = tr.maximum(state["max_exp_avg_sq"], square)
+        slots = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(settings["amsgrad"])]
         # PyTorch corrects the square before it adds epsilon, so the two corrections stay apart.
-        rate = cast(lr / (1 - first**step), value.dtype)
-        correction = cast(1 / tr.sqrt(1 - second**step), value.dtype)
-        return value - mean * rate / (tr.sqrt(square) * correction + float(settings["eps"]))
+        move, *states = updates.adam(
+            gradient,
+            *[state[name] for name in slots],
+            rate=cast(lr / (1 - first**step), value.dtype),
+            betas=(first, second),
+            epsilon=float(settings["eps"]),
+            root_scale=cast(1 / tr.sqrt(1 - second**step), value.dtype),
+        )
+        state.update(zip(slots, states, strict=True))
+        return value - move
 
 
 class AdamW(Adam):

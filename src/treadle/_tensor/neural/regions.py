@@ -1,4 +1,4 @@
-"""Pooling regions of interest into a fixed grid of bins.
+"""Pooling regions of interest into a fixed grid of bins, and suppressing those that overlap.
 
 Each box is (left, top, right, bottom), and lies in the image of the batch that `images` names.
 """
@@ -6,10 +6,14 @@ Each box is (left, top, right, bottom), and lies in the image of the batch that 
 import functools
 import math
 import operator
+from typing import Any
+
+import numpy as np
 
 from treadle._errors import ShapeError
 from treadle._graph.node import Shape
 from treadle._limits import check_shape
+from treadle._storage import Array
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.indexing import as_index
@@ -97,3 +101,42 @@ def _most(counts: Tensor) -> int:
         return 1
     usable = xp.where(xp.isfinite(counts) & (counts > 1), counts, 1)
     return 1 << int(xp.ceil(xp.log2(xp.max(usable))))
+
+
+def suppress(
+    most: Array,
+    lows: Array,
+    highs: Array,
+    scores: Array,
+    overlap: Array,
+    floor: Array,
+    labels: Array | None = None,
+) -> Array:
+    """Greedy suppression, for `host_call`. It gives the flat positions of the kept scores, and then -1s.
+
+    The corners are `[batch, boxes, 2]`, and the scores `[batch, classes, boxes]`. Each class of an image
+    keeps at `most` so many of its scores above `floor`. With a label for each score, only equal labels clash.
+    """
+    batches, classes, count = scores.shape
+    # The candidates, best first within each group: a class in an image.
+    places = np.flatnonzero(scores > floor)
+    places = places[np.lexsort((-scores.ravel()[places], places // count))]
+    lows, highs = (x[places // (classes * count), places % count].T for x in (lows, highs))
+    boxes, groups = np.stack([*lows, *highs, (highs - lows).prod(axis=0)]), places // count
+    kinds = None if labels is None else labels.ravel()[places]
+    left, won = np.arange(places.size), np.zeros(places.size, bool)
+    for _ in range(most):  # in each round, the best that is left of every group wins
+        if not left.size:
+            break
+        best = left[np.searchsorted(groups[left], groups[left])]
+        won[best] = True
+        clashes = _overlap(boxes.take(left, 1), boxes.take(best, 1)) > overlap
+        left = left[(left != best) & ~(clashes if kinds is None else clashes & (kinds[left] == kinds[best]))]
+    return np.concatenate([places[won], np.full(batches * classes * most - won.sum(), -1)])
+
+
+def _overlap(a: Array, b: Array) -> Any:
+    """Intersection over union, of rows (low y, low x, high y, high x, area). NaN if neither has area."""
+    height, width = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
+    with np.errstate(invalid="ignore"):
+        return height * width / (a[4] + b[4] - height * width)

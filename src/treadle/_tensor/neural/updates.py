@@ -30,6 +30,49 @@ def accelerate(
     return push + velocity * momentum if nesterov else velocity, velocity
 
 
+def sgd(
+    gradient: Tensor,
+    velocity: Tensor | None = None,
+    /,
+    *,
+    rate: Tensor | float,
+    momentum: Tensor | float,
+    nesterov: bool = False,
+    rate_last: bool = False,
+) -> tuple[Tensor, ...]:
+    """The move, and the next velocity if there is one.
+
+    The rate scales the gradient as it joins the velocity, or with `rate_last` the move that comes out.
+    """
+    if velocity is None:
+        return (gradient * rate,)
+    move, velocity = accelerate(velocity, gradient if rate_last else gradient * rate, momentum, nesterov)
+    return move * rate if rate_last else move, velocity
+
+
+def adam(
+    gradient: Tensor,
+    mean: Tensor,
+    square: Tensor,
+    peak: Tensor | None = None,
+    /,
+    *,
+    rate: Tensor | float,
+    betas: tuple[Tensor | float, float],
+    epsilon: float,
+    root_scale: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    """The move, and the next of each state. AMSGrad divides by the `peak` of the square.
+
+    The caller corrects the bias: all in `rate`, or the square's in `root_scale`, which precedes epsilon.
+    """
+    mean, square = moments(mean, square, gradient, *betas)
+    squares = [square] if peak is None else [square, xp.maximum(peak, square)]
+    root = xp.sqrt(widened(squares[-1]))
+    root = root if root_scale is None else root * root_scale
+    return _over(mean * rate, root + epsilon, square), mean, *squares
+
+
 def moments(
     mean: Tensor, square: Tensor, gradient: Tensor, beta1: Tensor | float, beta2: float
 ) -> tuple[Tensor, Tensor]:

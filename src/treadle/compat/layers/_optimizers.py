@@ -32,6 +32,8 @@ class SGDMomentum(Optimizer):
         return functools.partial(self._update, np.zeros(shape))
 
     def _update(self, inertia: Array, parameter: Array, parameter_grad: Array) -> Array:
-        step, velocity = updates.accelerate(tensor(inertia), tensor(parameter_grad) * self.lr, self.momentum)
+        step, velocity = updates.sgd(
+            tensor(parameter_grad), tensor(inertia), rate=self.lr, momentum=self.momentum
+        )
         inertia[...], updated = arrays(velocity, tensor(parameter) - step)
         return updated

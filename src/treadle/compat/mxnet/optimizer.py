@@ -1,18 +1,15 @@
-"""MXNet's update rules, which differ from PyTorch's in where they decay, clip and add epsilon."""
+"""MXNet's optimizers. Each is a rule of `_rules`, and a count of its states."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature
 from typing import Any
 
+import treadle as tr
 from treadle._errors import ArgumentError, UnsupportedError
-from treadle._graph.dtypes import accumulator
-from treadle._tensor import functions as xp
-from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import cast, detached
-from treadle._tensor.neural import updates
-from treadle._tensor.tensor import Tensor
 from treadle.compat._gaps import Partial, explain_module
+from treadle.compat.mxnet import _rules
 from treadle.compat.mxnet._names import Catalog
 from treadle.compat.mxnet.ndarray import NDArray
 
@@ -91,174 +88,105 @@ _catalog = Catalog(Optimizer, "optimizer")
 register, create = _catalog.register, _catalog.create
 
 
-class _Step:
-    """One update of one parameter."""
-
-    def __init__(self, optimizer: Optimizer, index: int, weight: Tensor, gradient: Tensor) -> None:
-        self.count, self.lr = optimizer._index_update_count[index], optimizer._get_lr(index)
-        self.weight, self.gradient = weight, gradient * float(optimizer.rescale_grad)
-        self.wd, self._limit = optimizer._get_wd(index), optimizer.clip_gradient
-
-    def decayed(self, x: Tensor) -> Tensor:
-        return updates.decayed(x, self.weight, self.wd)
-
-    def clipped(self, x: Tensor) -> Tensor:
-        return _within(x, self._limit)
-
-
-def _within(x: Tensor, limit: float | None) -> Tensor:
-    return xp.clip(x, -limit, limit) if limit is not None and limit > 0 else x
-
-
 class _Rule(Optimizer):
-    """A formula of a step and some state, which starts at zero. It gives the change, then the new state."""
+    """The rule's options become the constructor's, and attributes. Its `slots` of state start at zero."""
 
-    _slots: int
-    _rule: Callable[..., tuple[Tensor, ...]]
+    _rule: Any
+    _count_slots: Any
 
-    def _confined(self, weight: Tensor) -> Tensor:
-        return weight
+    def __init_subclass__(
+        cls, rule: Any = None, slots: int | Callable[[Any], int] = 0, learning_rate: float | None = None
+    ) -> None:
+        if rule is not None:  # a user's subclass inherits it
+            members = {
+                "__init__": _constructor(cls.__name__, rule.__kwdefaults__, learning_rate),
+                "_rule": staticmethod(rule),
+                "_count_slots": slots if callable(slots) else lambda self: slots,
+            }
+            for name, member in members.items():
+                setattr(cls, name, member)
+            register(cls)
+        super().__init_subclass__()
+
+    def _has_master(self, weight: NDArray) -> bool:
+        """Whether the last state is the weight in float32."""
+        return self.multi_precision and _wide(weight) != weight.dtype
 
     def create_state(self, index: int, weight: NDArray) -> list[NDArray]:
-        value = detached(weight._tensor)
-        wide = cast(value, accumulator(value.dtype))
-        master = [wide] if self.multi_precision and wide.dtype != value.dtype else []
-        return list(map(NDArray, [xp.zeros_like(wide) for _ in range(self._slots)] + master))
+        wide = tr.astype(weight._tensor.detach(), _wide(weight))
+        slots = [tr.zeros_like(wide) for _ in range(self._count_slots())]
+        return list(map(NDArray, slots + [wide] * self._has_master(weight)))
 
     def update(self, index: int, weight: NDArray, grad: NDArray, state: list[NDArray]) -> None:
         self._update_count(index)
-        slots, copies = state[: self._slots], [*state[self._slots :], weight]
-        with no_grad():
-            wide = accumulator(weight._tensor.dtype)
-            step = _Step(self, index, cast(copies[0]._tensor, wide), cast(grad._tensor, wide))
-            change, *values = self._rule(step, *[x._tensor for x in slots])
-            values += [self._confined(step.weight + change)] * len(copies)
-            for target, value in zip(slots + copies, values, strict=True):
-                target._tensor._rebind(cast(value, target._tensor.dtype))
+        count = len(state) - self._has_master(weight)
+        slots, copies = list(state[:count]), [*state[count:], weight]
+        with tr.no_grad():
+            value, gradient = (tr.astype(x._tensor, _wide(weight), copy=False) for x in (copies[0], grad))
+            step = _rules.Step(
+                value,
+                gradient * float(self.rescale_grad),
+                self._get_lr(index),
+                self._get_wd(index),
+                self.clip_gradient or None,
+                self._index_update_count[index],
+            )
+            options = {name: getattr(self, name) for name in self._rule.__kwdefaults__}
+            value, *values = self._rule(step, *[x._tensor for x in slots], **options)
+            for target, new in zip(slots + copies, values + [value] * len(copies), strict=True):
+                target._tensor._rebind(tr.astype(new, target._tensor.dtype, copy=False))
 
 
-@register
-class SGD(_Rule):
-    def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.momentum, self._slots = momentum, int(momentum != 0)
-
-    def _rule(self, step: _Step, velocity: Tensor | None = None) -> tuple[Tensor, ...]:
-        descent = -step.lr * step.decayed(step.clipped(step.gradient))
-        return (descent,) if velocity is None else updates.accelerate(velocity, descent, self.momentum)
+def _wide(weight: NDArray) -> Any:
+    dtype = weight._tensor.dtype
+    return tr.float32 if dtype in (tr.float16, tr.bfloat16) else dtype
 
 
-@register
-class NAG(SGD):
+def _constructor(name: str, options: Mapping[str, Any], learning_rate: float | None) -> Callable[..., None]:
+    first = {"self": Parameter.empty} | ({"learning_rate": learning_rate} if learning_rate else {})
+    named = [
+        Parameter(key, Parameter.POSITIONAL_OR_KEYWORD, default=x) for key, x in {**first, **options}.items()
+    ]
+    signature = Signature([*named, Parameter("kwargs", Parameter.VAR_KEYWORD)])
+
+    def construct(*args: Any, **kwargs: Any) -> None:
+        (call := signature.bind(*args, **kwargs)).apply_defaults()
+        given = call.arguments
+        self, others, own = given.pop("self"), given.pop("kwargs"), {key: given.pop(key) for key in options}
+        super(_Rule, self).__init__(**given, **others)
+        vars(self).update(own)
+
+    construct.__qualname__ = f"{name}.__init__"
+    vars(construct)["__signature__"] = signature
+    return construct
+
+
+class SGD(_Rule, rule=_rules.sgd, slots=lambda self: int(self.momentum != 0)):
+    """The learning rate scales each gradient as it joins the momentum."""
+
+
+class NAG(SGD, rule=_rules.nag, slots=SGD._count_slots):
     """Nesterov's momentum."""
 
-    def _rule(self, step: _Step, velocity: Tensor | None = None) -> tuple[Tensor, ...]:
-        (descent,) = super()._rule(step)
-        if velocity is None:
-            return (descent,)
-        change, velocity = updates.accelerate(velocity, descent, self.momentum, nesterov=True)
-        return change, velocity - step.lr * step.wd * change  # MXNet decays it by the weight after the change
+
+class Adam(_Rule, rule=_rules.adam, slots=2, learning_rate=0.001):
+    """Epsilon is added before the bias is corrected."""
 
 
-@register
-class Adam(_Rule):
-    _slots = 2
-
-    def __init__(
-        self,
-        learning_rate: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
-
-    def _rule(self, step: _Step, mean: Tensor, square: Tensor) -> tuple[Tensor, ...]:
-        gradient = step.clipped(step.decayed(step.gradient))
-        mean, square = updates.moments(mean, square, gradient, self.beta1, self.beta2)
-        rate = step.lr * updates.bias_correction(step.count, self.beta1, self.beta2)
-        return updates.over_root(-rate * mean, square, self.epsilon), mean, square
+class Adamax(_Rule, rule=_rules.adamax, slots=2, learning_rate=0.002):
+    """Adam, with the largest recent gradient in place of a root mean square."""
 
 
-@register
-class Adamax(_Rule):
-    _slots = 2
-
-    def __init__(
-        self, learning_rate: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.beta1, self.beta2 = beta1, beta2
-
-    def _rule(self, step: _Step, mean: Tensor, peak: Tensor) -> tuple[Tensor, ...]:
-        gradient = step.clipped(step.decayed(step.gradient))
-        mean, peak = updates.average(mean, gradient, self.beta1), xp.maximum(self.beta2 * peak, abs(gradient))
-        return -step.lr / (1 - self.beta1**step.count) * mean / peak, mean, peak
+class AdaGrad(_Rule, rule=_rules.adagrad, slots=1):
+    """The weight decay stays out of the sum of squares."""
 
 
-@register
-class AdaGrad(_Rule):
-    _slots = 1
-
-    def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.eps = eps
-
-    def _rule(self, step: _Step, total: Tensor) -> tuple[Tensor, ...]:
-        gradient = step.clipped(step.gradient)
-        total = total + gradient * gradient
-        return -step.lr * step.decayed(updates.over_smoothed_root(gradient, total, self.eps)), total
-
-
-@register
-class AdaDelta(_Rule):
+class AdaDelta(_Rule, rule=_rules.adadelta, slots=2):
     """The learning rate plays no part."""
 
-    _slots = 2
 
-    def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.rho, self.epsilon = rho, epsilon
-
-    def _rule(self, step: _Step, square: Tensor, moved: Tensor) -> tuple[Tensor, ...]:
-        gradient = step.clipped(step.gradient)
-        square = updates.average(square, gradient * gradient, self.rho)
-        move = updates.over_smoothed_root(xp.sqrt(moved + self.epsilon), square, self.epsilon) * gradient
-        return -step.decayed(move), square, updates.average(moved, move * move, self.rho)
-
-
-@register
-class RMSProp(_Rule):
+class RMSProp(_Rule, rule=_rules.rmsprop, slots=lambda self: 3 if self.centered else 1, learning_rate=0.001):
     """The `centered` form subtracts the mean gradient's square, and has momentum `gamma2`."""
-
-    def __init__(
-        self,
-        learning_rate: float = 0.001,
-        gamma1: float = 0.9,
-        gamma2: float = 0.9,
-        epsilon: float = 1e-8,
-        centered: bool = False,
-        clip_weights: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.gamma1, self.gamma2, self.epsilon, self.clip_weights = gamma1, gamma2, epsilon, clip_weights
-        self._slots = 3 if centered else 1
-
-    def _confined(self, weight: Tensor) -> Tensor:
-        return _within(weight, self.clip_weights)
-
-    def _rule(self, step: _Step, square: Tensor, *centered: Tensor) -> tuple[Tensor, ...]:
-        gradient = step.clipped(step.decayed(step.gradient))
-        square = updates.average(square, gradient * gradient, self.gamma1)
-        if not centered:
-            return updates.over_smoothed_root(-step.lr * gradient, square, self.epsilon), square
-        mean = updates.average(centered[0], gradient, self.gamma1)
-        descent = updates.over_smoothed_root(-step.lr * gradient, square - mean * mean, self.epsilon)
-        change, velocity = updates.accelerate(centered[1], descent, self.gamma2)
-        return change, square, mean, velocity
 
 
 explain_module(__name__)

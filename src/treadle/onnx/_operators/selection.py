@@ -1,7 +1,6 @@
 """Operators whose output size depends on data. Each reads one count, and nothing else."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from treadle._graph.dtypes import is_float
 from treadle._graph.sizes import counted, greatest, least
 from treadle._storage import Array
 from treadle._tensor.functions.primitives import cropped, widened
+from treadle._tensor.neural import regions
 from treadle.onnx._operators import hosted
 from treadle.onnx._operators.common import axis_of, check_choice, check_rank, integer, scalar
 from treadle.onnx._operators.registry import operator
@@ -96,27 +96,6 @@ def non_max_suppression(
 
 
 def _suppress(most: Array, lows: Array, highs: Array, scores: Array, overlap: Array, floor: Array) -> Array:
-    """Greedy suppression. It gives the flat positions of the kept scores, and then -1s."""
     if not 0 <= overlap <= 1:
         raise ArgumentError(f"NonMaxSuppression: iou_threshold must be from 0 to 1, not {overlap}")
-    batches, classes, count = scores.shape
-    # The candidates, best first within each group: a class in an image.
-    places = np.flatnonzero(scores > floor)
-    places = places[np.lexsort((-scores.ravel()[places], places // count))]
-    lows, highs = (x[places // (classes * count), places % count].T for x in (lows, highs))
-    boxes, groups = np.stack([*lows, *highs, (highs - lows).prod(axis=0)]), places // count
-    left, won = np.arange(places.size), np.zeros(places.size, bool)
-    for _ in range(most):  # in each round, the best that is left of every group wins
-        if not left.size:
-            break
-        best = left[np.searchsorted(groups[left], groups[left])]
-        won[best] = True
-        left = left[(left != best) & ~(_overlap(boxes.take(left, 1), boxes.take(best, 1)) > overlap)]
-    return np.concatenate([places[won], np.full(batches * classes * most - won.sum(), -1)])
-
-
-def _overlap(a: Array, b: Array) -> Any:
-    """Intersection over union, of rows (low y, low x, high y, high x, area). NaN if neither has area."""
-    height, width = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
-    with np.errstate(invalid="ignore"):
-        return height * width / (a[4] + b[4] - height * width)
+    return regions.suppress(most, lows, highs, scores, overlap, floor)

@@ -57,7 +57,8 @@ def momentum_step(
     gradient: Tensor, velocity: Tensor, rate: Tensor, *, momentum: float = 0.0, nesterov: int = 0
 ) -> list[Tensor]:
     alike(gradient, velocity)
-    return list(updates.accelerate(velocity, scalar("the rate", rate) * gradient, momentum, bool(nesterov)))
+    rate = scalar("the rate", rate)
+    return list(updates.sgd(gradient, velocity, rate=rate, momentum=momentum, nesterov=bool(nesterov)))
 
 
 @operator("MomentumSGDUpdate", gradient=NONE)
@@ -85,8 +86,9 @@ def adam(
     alike(x, mean, square, gradient)
     steps = tr.astype(scalar("the iteration", count), tr.float64) + 1
     correction = tr.astype(updates.bias_correction(steps, beta1, beta2), x.dtype)
-    mean, square = updates.moments(mean, square, gradient, beta1, beta2)
-    direction = updates.over_root(correction * mean, square, epsilon)
+    direction, mean, square = updates.adam(
+        gradient, mean, square, rate=correction, betas=(beta1, beta2), epsilon=epsilon
+    )
     return [x + scalar("the rate", rate) * direction, mean, square, direction]
 
 

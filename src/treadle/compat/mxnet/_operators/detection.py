@@ -3,13 +3,11 @@
 import math
 from typing import Literal
 
-import numpy as np
-
 from treadle._graph import dtypes
-from treadle._storage import Array
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.jit import host_call
+from treadle._tensor.neural import regions
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators.shapes import image_shape
 from treadle.compat.mxnet._operators.table import Floats, operator, require
@@ -75,14 +73,6 @@ def box_iou(lhs: Tensor, rhs: Tensor, *, format: Format = "corner") -> Tensor:
     return _overlap(first.reshape(*lhs.shape[:-1], *[1] * (rhs.ndim - 1), 4), second)
 
 
-def _survivors(candidates: Array, clashes: Array) -> Array:
-    """In order, each box that is still there removes the later ones that it clashes with."""
-    alive = candidates.copy()
-    for place in range(alive.shape[1]):
-        alive[:, place + 1 :] &= ~(clashes[:, place, place + 1 :] & alive[:, place, np.newaxis])
-    return alive
-
-
 @operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression")
 def box_nms(
     data: Tensor,
@@ -108,11 +98,22 @@ def box_nms(
     scores, order = xp.top_k(xp.where(valid, rows[..., score_index], -math.inf), count)
     best = xp.take_along_axis(rows, order[..., None], 1)
     boxes = _converted(best[..., corners].detach(), in_format, "corner")
-    clashes = _overlap(boxes[:, :, None], boxes[:, None]) > overlap_thresh
-    if id_index >= 0 and not force_suppress:
-        classes = cast(best[..., id_index], dtypes.int64)
-        clashes = clashes & (classes[:, :, None] == classes[:, None])
-    alive = host_call(_survivors, scores > -math.inf, clashes, shape=scores.shape, dtype=dtypes.bool_)
+    labels = (
+        [cast(best[..., id_index].detach(), dtypes.int64)] if id_index >= 0 and not force_suppress else []
+    )
+    operands = (
+        count,
+        boxes[..., :2],
+        boxes[..., 2:],
+        scores.detach()[:, None],
+        overlap_thresh,
+        -math.inf,
+        *labels,
+    )
+    found = host_call(regions.suppress, *operands, shape=(scores.size,), dtype=dtypes.int64)
+    marks = xp.zeros(scores.size + 1, dtypes.bool_)  # the spare one takes the -1s
+    marks[found] = True
+    alive = marks[:-1].reshape(scores.shape)
     best[..., corners] = _converted(best[..., corners], in_format, out_format)
     kept = xp.take_along_axis(xp.where(alive[..., None], best, -1), xp.argsort(~alive)[..., None], 1)
     return xp.pad(kept, [(0, 0), (0, rows.shape[1] - count), (0, 0)], constant_values=-1).reshape(data.shape)

@@ -3,14 +3,16 @@
 `lazy_update` concerns only sparse gradients.
 """
 
-from treadle._tensor import functions as xp
-from treadle._tensor.neural import updates
 from treadle._tensor.tensor import Tensor
+from treadle.compat.mxnet import _rules
 from treadle.compat.mxnet._operators.table import operator
 
 
-def _clipped(gradient: Tensor, limit: float) -> Tensor:
-    return gradient if limit < 0 else xp.clip(gradient, -limit, limit)
+def _stored(updated: _rules.Updated, *states: Tensor) -> Tensor:
+    weight, *values = updated
+    for state, value in zip(states, values, strict=True):
+        state._rebind(value)
+    return weight
 
 
 @operator("sgd_update")
@@ -24,10 +26,10 @@ def sgd(
     clip_gradient: float = -1,
     lazy_update: bool = True,
 ) -> Tensor:
-    return weight * (1 - lr * wd) - lr * _clipped(grad * rescale_grad, clip_gradient)
+    return _stored(_rules.sgd(_rules.Step(weight, grad * rescale_grad, lr, wd, clip_gradient)))
 
 
-@operator("sgd_mom_update")
+@operator("sgd_mom_update", states=["mom"])
 def sgd_with_momentum(
     weight: Tensor,
     grad: Tensor,
@@ -40,13 +42,11 @@ def sgd_with_momentum(
     clip_gradient: float = -1,
     lazy_update: bool = True,
 ) -> Tensor:
-    gradient = updates.decayed(_clipped(grad * rescale_grad, clip_gradient), weight, wd)
-    change, velocity = updates.accelerate(mom, -lr * gradient, momentum)
-    mom._rebind(velocity)
-    return weight + change
+    step = _rules.Step(weight, grad * rescale_grad, lr, wd, clip_gradient)
+    return _stored(_rules.sgd(step, mom, momentum=momentum), mom)
 
 
-@operator("adam_update")
+@operator("adam_update", states=["mean", "var"])
 def adam(
     weight: Tensor,
     grad: Tensor,
@@ -63,8 +63,5 @@ def adam(
     lazy_update: bool = True,
 ) -> Tensor:
     """The caller folds the bias corrections into `lr`."""
-    gradient = _clipped(updates.decayed(grad * rescale_grad, weight, wd), clip_gradient)
-    new_mean, new_square = updates.moments(mean, var, gradient, beta1, beta2)
-    mean._rebind(new_mean)
-    var._rebind(new_square)
-    return weight - updates.over_root(lr * mean, var, epsilon)
+    step = _rules.Step(weight, grad * rescale_grad, lr, wd, clip_gradient)
+    return _stored(_rules.adam(step, mean, var, beta1=beta1, beta2=beta2, epsilon=epsilon), mean, var)
