@@ -96,3 +96,107 @@ def test_interleaved_attention_reads_no_key_past_the_length():
     padded[3:, :, 4:] = np.nan
     for got, wanted in zip(value_and_gradient(attend, padded), value_and_gradient(attend, data), strict=True):
         assert_allclose(got, wanted, equal_nan=False)
+
+
+NAN, INF = np.nan, np.inf
+SLOPES = {  # MXNet 1.9.1's, at NaN, infinity and 0
+    "relu": (nd.relu, [NAN, 1, 0]),
+    "softsign": (nd.softsign, [NAN, 0, 1]),
+    "hard_sigmoid": (nd.hard_sigmoid, [0, 0, 0.2]),
+    "smooth_l1": (nd.smooth_l1, [NAN, 1, 0]),
+    "clip": (lambda x: nd.clip(x, 0, 1), [1, 0, 1]),
+    "maximum": (lambda x: nd.maximum(x, 0), [0, 1, 1]),
+    "minimum": (lambda x: nd.minimum(x, 0), [0, 0, 1]),
+    "maximum of a number": (lambda x: nd.maximum(0, x), [0, 1, 1]),
+    "maximum of an array": (lambda x: nd.maximum(nd.zeros(3), x), [0, 1, 0]),
+}
+
+
+@pytest.mark.parametrize("name", SLOPES)
+def test_slopes_at_special_values(name):
+    function, wanted = SLOPES[name]
+    assert_allclose(value_and_gradient(function, [NAN, INF, 0])[1] / [1, 2, 3], wanted, rtol=1e-6)
+
+
+def test_initializers_compare_by_value():
+    init = mx.init
+    assert init.Uniform() == init.Uniform(0.07) != init.Uniform(1)
+    assert init.Zero() != init.One() and init.Zero() != "zeros"
+    table = init.Constant(nd.array([1, 2]))
+    assert table == init.create(table.dumps()) != init.Constant(np.array([1, 3]))
+
+
+def test_an_empty_array_is_false():
+    assert not nd.array([]) and not nd.array([[], []])
+
+
+def test_flat_indices_take_an_open_first_size():
+    places = nd.unravel_index(nd.array([7, 100]), shape=(-1, 3))
+    assert places.asnumpy().tolist() == [[2, 33], [1, 1]]
+    assert nd.ravel_multi_index(places, shape=(-1, 3)).asnumpy().tolist() == [7, 100]
+
+
+def test_pooling_reads_one_pad_and_stride_for_each_axis():
+    assert nd.Pooling(nd.ones((1, 1, 6)), kernel=2, stride=(2, 3), pad=(1, 0, 0)).shape == (1, 1, 4)
+    with pytest.raises(mx.MXNetError, match="no pad"):
+        nd.Pooling(nd.ones((1, 1, 6)), kernel=2, pad=1, pooling_convention="same")
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda x: x.reshape((2, 2)), ValueError),
+        (lambda x: x.reshape((-1, 5)), ValueError),
+        (lambda x: x.broadcast_to((3, 3)), ValueError),
+        (lambda x: nd.gather_nd(x, nd.array([[-3], [0]])).asnumpy(), IndexError),
+    ],
+)
+def test_an_error_is_of_the_class_that_mxnet_raises(call, error):
+    with pytest.raises(error):
+        call(nd.ones((2, 3)))
+
+
+WRITES = {
+    "element": lambda x: x.__setitem__((1, 2), 7),
+    "rows": lambda x: x.__setitem__(nd.array([1]), 7),
+    "in place": lambda x: x.__iadd__(1),
+    "view": lambda x: x[1].reshape((3, 1))[1:].detach().__iadd__(2),
+    "view of an element": lambda x: x[1][2].__iadd__(2),
+    "out": lambda x: nd.exp(x, out=x),
+    "state": lambda x: nd.sgd_mom_update(x + 1, x + 1, x, lr=1),
+    "optimizer": lambda x: mx.optimizer.SGD().update(0, x, x + 1, []),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_writes_reach_a_shared_numpy_array(name):
+    source = np.zeros((2, 3), np.float32)
+    x = nd.from_numpy(source)
+    before = x.copy()
+    WRITES[name](x)
+    assert source.any() and not source.flags.writeable and not before.asnumpy().any()
+    assert_array_equal(source, x.asnumpy())
+
+
+def test_only_a_contiguous_array_is_shared_and_only_on_request():
+    source = np.zeros((2, 3), np.float32).T
+    with pytest.raises(ValueError, match="zero_copy=False"):
+        nd.from_numpy(source)
+    nd.from_numpy(source, zero_copy=False)[:] = 1
+    assert source.flags.writeable and not source.any()
+
+
+def test_a_source_can_be_shared_again_but_one_that_came_read_only_is_not_written():
+    source, frozen = np.zeros(2), np.zeros(2)
+    frozen.flags.writeable = False
+    nd.from_numpy(source)
+    nd.from_numpy(source)[:] = nd.from_numpy(frozen)[:] = 1
+    assert source.all() and not frozen.any()
+
+
+def test_a_graph_knows_the_states_outputs_and_weights_of_its_operators():
+    x = mx.sym.var("x")
+    assert mx.sym.sgd_mom_update(x, x, mx.sym.var("m"), lr=1).list_auxiliary_states() == ["m"]
+    assert len(mx.sym.sample_multinomial(x, get_prob=True)) == 2
+    last = mx.sym.Convolution(x, kernel=(3, 3), num_filter=4, layout="NHWC")
+    assert last.infer_shape(x=(1, 5, 5, 2))[0][1] == (4, 3, 3, 2)

@@ -40,8 +40,17 @@ class Initializer(Partial):
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
 
+    def _options(self) -> dict[str, Any]:
+        return {k: np.asarray(x).tolist() if hasattr(x, "__array__") else x for k, x in self._kwargs.items()}
+
     def dumps(self) -> str:
-        return json.dumps([type(self).__name__.lower(), self._kwargs])
+        return json.dumps([type(self).__name__.lower(), self._options()])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is type(self) and self._options() == other._options())
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def __call__(self, desc: str, arr: Any) -> None:
         if own := getattr(desc, "attrs", {}).get("__init__"):

@@ -135,6 +135,7 @@ class _Rule(Optimizer):
             value, *values = self._rule(step, *[x._tensor for x in slots], **options)
             for target, new in zip(slots + copies, values + [value] * len(copies), strict=True):
                 target._tensor._rebind(tr.astype(new, target._tensor.dtype, copy=False))
+                target._write_back()
 
 
 def _wide(weight: NDArray) -> Any:

@@ -13,6 +13,7 @@ from treadle._tensor.neural import activation
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._modes import is_training
 from treadle.compat.mxnet._operators.table import DType, Ints, operator, require, vectors
+from treadle.compat.mxnet._operators.unary import softsign
 from treadle.compat.mxnet.base import MXNetError
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -20,7 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": activation.sigmoid,
     "tanh": xp.tanh,
     "softrelu": activation.softplus,
-    "softsign": activation.softsign,
+    "softsign": softsign,
 }
 
 

@@ -44,13 +44,17 @@ def _power(lhs: Any, rhs: Any) -> Tensor:
     return xp.pow(lhs, rhs)
 
 
-def _maximum(lhs: Any, rhs: Any) -> Tensor:
-    """At a tie, the left operand has the whole gradient."""
-    return xp.where(lhs == rhs, lhs, xp.maximum(lhs, rhs)) if is_taped(lhs, rhs) else xp.maximum(lhs, rhs)
+def held(x: Tensor, where: Tensor) -> Tensor:
+    """`x`, with no gradient at some of its elements."""
+    return xp.where(where, x.detach(), x) if is_taped(x) else x
 
 
-def _minimum(lhs: Any, rhs: Any) -> Tensor:
-    return xp.where(lhs == rhs, lhs, xp.minimum(lhs, rhs)) if is_taped(lhs, rhs) else xp.minimum(lhs, rhs)
+def _extreme(choose: Binary, wins: Binary, lhs: Any, rhs: Any) -> Tensor:
+    """At a tie, the left operand has the whole gradient. Beside a NaN, neither has any."""
+    y = choose(lhs, rhs)
+    if not is_taped(lhs, rhs):
+        return y
+    return xp.where(wins(lhs, rhs), lhs, xp.where(wins(rhs, lhs), rhs, y.detach()))
 
 
 def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same_shape: str) -> None:
@@ -82,8 +86,8 @@ _family(xp.multiply, "mul", "Mul", "mul", "elemwise_mul")
 _family(divide, "div", "Div", "div", "elemwise_div")
 _family(_modulo, "mod", "Mod")
 _family(_power, "power", "Power")
-_family(_maximum, "maximum", "Maximum")
-_family(_minimum, "minimum", "Minimum")
+_family(functools.partial(_extreme, xp.maximum, xp.greater_equal), "maximum", "Maximum")
+_family(functools.partial(_extreme, xp.minimum, xp.less_equal), "minimum", "Minimum")
 _family(xp.hypot, "hypot", "Hypot")
 _family(xp.equal, "equal", "Equal")
 _family(xp.not_equal, "not_equal", "NotEqual")
@@ -109,7 +113,10 @@ def add_n(*args: Tensor) -> Tensor:
 def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
     lowest, highest = dtypes.limits(data.dtype)
     low, high = (scalar_as(min(max(bound, lowest), highest), data.dtype) for bound in (a_min, a_max))
-    return _minimum(_maximum(data, low), high)
+    if not is_taped(data):
+        return xp.minimum(xp.maximum(data, low), high)
+    raised = xp.where(data < low, low, data)  # the gradient passes at both bounds, and at NaN
+    return xp.where(raised > high, high, raised)
 
 
 @operator("where", mixed=True)

@@ -1,5 +1,6 @@
 """Operators that take positions from an array, which may hold them as floats."""
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -107,14 +108,19 @@ def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     return data[(*[slice(None)] * as_axis("axis", axis, data.ndim), index != 0)]
 
 
+def _closed(shape: Ints) -> Ints:
+    """A first size of -1 has room for any index."""
+    return (2**62 // max(math.prod(shape[1:]), 1), *shape[1:]) if shape[:1] == (-1,) else shape
+
+
 @operator("ravel_multi_index", "_ravel_multi_index")
 def ravel_multi_index(data: Tensor, *, shape: Ints) -> Tensor:
-    return cast(xp.ravel_multi_index(whole(data), shape), data.dtype)
+    return cast(xp.ravel_multi_index(whole(data), _closed(shape)), data.dtype)
 
 
 @operator("unravel_index", "_unravel_index")
 def unravel_index(data: Tensor, *, shape: Ints) -> Tensor:
-    return cast(xp.stack(xp.unravel_index(whole(data), shape)), data.dtype)
+    return cast(xp.stack(xp.unravel_index(whole(data), _closed(shape))), data.dtype)
 
 
 def _over_time(

@@ -49,6 +49,8 @@ def pool(
         pool_type != "lp" or p_value in _ROOTS, f"pool_type 'lp' needs a p_value of 1, 2 or 3, not {p_value}"
     )
     require(pool_type != "avg" or pooling_convention != "same", "'same' does not apply to averages")
+    stride, pad = stride[: len(kernel)], pad[: len(kernel)]  # MXNet reads no further
+    require(pooling_convention != "same" or global_pool or not any(pad), "'same' takes no pad")
 
     def pooled(x: Tensor) -> Tensor:
         if global_pool:

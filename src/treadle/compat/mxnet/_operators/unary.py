@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable
 
+import treadle.nn.functional as F
 from treadle._graph import dtypes
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import cast
 from treadle._tensor.neural import activation
+from treadle._tensor.neural.common import rounded_once
 from treadle._tensor.tensor import Tensor
 from treadle.compat.mxnet._operators import special
+from treadle.compat.mxnet._operators.arithmetic import held, is_taped
 from treadle.compat.mxnet._operators.table import DType, operator
 
 Unary = Callable[[Tensor], Tensor]
@@ -31,6 +34,15 @@ def _round_away(x: Tensor) -> Tensor:
 def _round_down(x: Tensor) -> Tensor:
     below, above = xp.floor(x), xp.ceil(x)
     return xp.where(x - below <= above - x, below, above)
+
+
+def _relu(x: Tensor) -> Tensor:
+    """Its slope at NaN is NaN."""
+    return F.relu(x) * xp.where(xp.isnan(x), x.detach(), 1) if is_taped(x) else F.relu(x)
+
+
+def softsign(x: Tensor) -> Tensor:
+    return F.softsign(held(x, xp.isinf(x)))
 
 
 _FUNCTIONS: dict[str, Unary] = {
@@ -75,9 +87,9 @@ _FUNCTIONS: dict[str, Unary] = {
     "arctanh": xp.atanh,
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
-    "relu": activation.relu,
+    "relu": _relu,
     "sigmoid": activation.sigmoid,
-    "softsign": activation.softsign,
+    "softsign": softsign,
     "_contrib_isnan": xp.isnan,
     "_contrib_isinf": xp.isinf,
     "_contrib_isfinite": xp.isfinite,
@@ -109,9 +121,12 @@ def cast_floats(data: Tensor, *, dtype: DType) -> Tensor:
 def smooth_l1(data: Tensor, *, scalar: float = 1) -> Tensor:
     if not (steepness := scalar * scalar):
         return data * 0
-    return xp.where(abs(data) * steepness > 1, abs(data) - 0.5 / steepness, data * data * (steepness / 2))
+    far = abs(data) * steepness > 1
+    near = xp.where(far, 0, data)  # an infinity in the unused branch would make the gradient NaN
+    return xp.where(far, abs(data) - 0.5 / steepness, near * near * (steepness / 2))
 
 
 @operator("hard_sigmoid")
+@rounded_once
 def hard_sigmoid(data: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return activation.hard_sigmoid(data, alpha, beta)
+    return F.hardtanh(held(data, xp.isnan(data)) * alpha + beta, 0, 1)

@@ -49,12 +49,25 @@ def _operators(name: str) -> tuple[Method, Method, Method]:
 class NDArray(Partial):
     """An array of at least one axis. Make one with `nd.array`."""
 
-    __slots__ = ("__weakref__", "_tensor", "context")
+    __slots__ = ("__weakref__", "_memory", "_tensor", "context")
     __array_priority__ = 1000.0
 
     def __init__(self, tensor: Tensor, ctx: Context | None = None) -> None:
         self.context = ctx or context_of(tensor)
         self._tensor = placed(tensor, self.context)
+        self._memory: Array | None = None
+        """The part of a NumPy array that this shares. Nodes are immutable, so writes are repeated there."""
+
+    def _write_back(self, key: tuple[Any, ...] = (...,)) -> None:
+        if self._memory is not None and TRACE.get() is None:
+            places = tuple(x.numpy() if isinstance(x, Tensor) else x for x in key)
+            self._memory[places] = self._tensor.detach()[key].numpy()
+
+    def _viewing(self, base: NDArray, key: tuple[Any, ...] = (...,)) -> NDArray:
+        """This array, now known to be a view of part of another."""
+        if base._memory is not None and TRACE.get() is None:
+            self._memory = base._memory[key].reshape(self.shape)
+        return self
 
     def _reshaped(self, name: str, inplace: bool, *args: Any, **options: Any) -> Any:
         """The result of an operator that only changes the shape: as a view, if `inplace`."""
@@ -62,6 +75,7 @@ class NDArray(Partial):
         if inplace:
             with taping():
                 result._tensor = self._tensor.reshape(result.shape)
+            result._viewing(self)
         return result
 
     def _assign(self, value: Tensor, key: tuple[Any, ...] | None = None) -> None:
@@ -77,6 +91,7 @@ class NDArray(Partial):
                 self._tensor._rebind(placed(value, self.context))
             else:
                 self._tensor[key] = value
+        self._write_back(key or (...,))
 
     @property
     def shape(self) -> Shape:
@@ -122,11 +137,12 @@ class NDArray(Partial):
 
     def wait_to_read(self) -> None:
         self._tensor.numpy()
+        self._write_back()
 
     def __bool__(self) -> bool:
-        if self.size != 1:
+        if self.size > 1:
             raise ShapeError(f"the truth value of an NDArray of shape {self.shape} is ambiguous")
-        return bool(self.asscalar())
+        return bool(self.size and self.asscalar())
 
     def __repr__(self) -> str:
         return f"\n{self._tensor.numpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
@@ -207,11 +223,14 @@ class NDArray(Partial):
     def __getitem__(self, key: Any) -> NDArray:
         """A view where the selection is one run of the elements, and otherwise a copy."""
         entries = _entries(key)
+        entries = entries if any(x is ... for x in entries) else (*entries, ...)
         with taping():
-            part = self._tensor[entries if any(x is ... for x in entries) else (*entries, ...)]
+            part = self._tensor[entries]
             part = part if part.ndim else part.reshape(1)
             is_run = all(x is None or x is ... or type(x) in (int, Size, slice) for x in entries)
-            return NDArray(part if is_run and views.is_contiguous(part) else part.copy(), self.context)
+            if is_run and views.is_contiguous(part):
+                return NDArray(part, self.context)._viewing(self, entries)
+            return NDArray(part.copy(), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dtype = self._tensor.dtype
@@ -256,7 +275,7 @@ class NDArray(Partial):
 
     def detach(self) -> NDArray:
         """A view that is off the tape."""
-        return NDArray(self._tensor.detach(), self.context)
+        return NDArray(self._tensor.detach(), self.context)._viewing(self)
 
     def backward(self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         from treadle.compat.mxnet import autograd  # which imports this module

@@ -29,6 +29,8 @@ def call(operator: Operator, /, *args: Any, out: Any = None, name: Any = None, *
         results = [alias(x) for x in operator(*tensors, **attributes)]  # no operator gives a view
         if RECORDS.get():
             _keep_on_tape(results, [x._tensor for x in given])
+    for position in operator.states:
+        arrays[position]._write_back()
     if out is not None:
         return _written(operator.name, out, results)
     outputs = [_array.NDArray(x, ctx) for x in results]
@@ -91,6 +93,8 @@ def binary(name: str, lhs: Any, rhs: Any, out: Any = None) -> Any:
     """`broadcast_NAME`, or its form for a number on one side."""
     if isinstance(rhs, numeric_types):
         return call(OPERATORS[f"_{name}_scalar"], lhs, scalar=rhs, out=out)
+    if isinstance(lhs, numeric_types) and name in ("maximum", "minimum"):  # the array wins a tie
+        return binary(name, rhs, lhs, out)
     if isinstance(lhs, numeric_types):
         return call(OPERATORS[f"_r{name}_scalar"], rhs, scalar=lhs, out=out)
     return call(OPERATORS[f"broadcast_{name}"], lhs, rhs, out=out)

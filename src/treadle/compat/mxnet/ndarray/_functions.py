@@ -1,12 +1,13 @@
 """The functions of `nd` that are not operators under their own names."""
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentTypeError
+from treadle._errors import ArgumentError, ArgumentTypeError
 from treadle._graph import dtypes
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray
@@ -28,6 +29,9 @@ __all__ = [
 
 Place = Context | None
 
+_SHARED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The sources that `from_numpy` made read-only. One that came so is never written to."""
+
 
 def array(source_array: Any, ctx: Place = None, dtype: Any = None) -> NDArray:
     """A copy of the source. Unless that is an NDArray, the default dtype is float32."""
@@ -43,8 +47,15 @@ def array(source_array: Any, ctx: Place = None, dtype: Any = None) -> NDArray:
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
-    """An array of the same dtype. MXNet makes a shared source read-only, so a copy acts the same."""
-    return array(ndarray, dtype=ndarray.dtype)
+    """An array of the same dtype. With `zero_copy`, its writes reach the source, which turns read-only."""
+    if zero_copy and not ndarray.flags.c_contiguous:
+        raise ArgumentError("from_numpy: only a C-contiguous array can be shared; pass zero_copy=False")
+    result = array(ndarray, dtype=ndarray.dtype)
+    if zero_copy and (ndarray.flags.writeable or id(ndarray) in _SHARED):
+        _SHARED[id(ndarray)], ndarray.flags.writeable = ndarray, True
+        result._memory = ndarray.reshape(result.shape)
+        ndarray.flags.writeable = False
+    return result
 
 
 def full(shape: Any, val: float, ctx: Place = None, dtype: Any = None, out: Any = None) -> Any:
