@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from treadle._errors import SpellingError, TreadleError
-from treadle._tensor.functions.calls import explain_functions, explained
+from treadle import TreadleError
+from treadle.compat._engine import SpellingError, explain_functions, explained
 
 _OURS = "treadle.compat."
 

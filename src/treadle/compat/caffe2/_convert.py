@@ -6,8 +6,8 @@ from pathlib import Path
 from google.protobuf import text_format
 
 import treadle as tr
-from treadle._tensor.files.paths import PathLike, reporting
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._engine import PathLike, reporting
 from treadle.compat.caffe2._errors import NetFormatError
 from treadle.compat.caffe2._execution import run_once
 from treadle.compat.caffe2._messages import as_net

@@ -8,10 +8,9 @@ Within one plan, the repeated forward work is shared with the forward operator's
 from collections.abc import Callable, Mapping, Sequence
 
 import treadle as tr
-from treadle._errors import ArgumentError, ShapeError, UnsupportedError
-from treadle._graph import dtypes
-from treadle._limits import MOST_OUTPUTS
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError, limits
 from treadle.compat.caffe2._messages import make_argument
 from treadle.compat.caffe2._operators.registry import DEFINITIONS, Call, Definition, lookup
 from treadle.compat.caffe2.proto import caffe2_pb2
@@ -83,7 +82,7 @@ def bind_gradient(
     masked = definition.random and not _flags(op).get("is_test")
     count, rows = len(op.input) - len(seeded) - masked, row_indices(op)
     fits = all(0 <= n < outputs for n in seeded) and all(0 <= n < count for n in wanted)
-    if not (fits and seeded and len(wanted) == len(op.output) and outputs <= MOST_OUTPUTS):
+    if not (fits and seeded and len(wanted) == len(op.output) and outputs <= limits.MOST_OUTPUTS):
         raise ArgumentError(f"{_SEEDED}, {_WANTED} and {_OUTPUTS} do not fit its inputs and outputs")
     forward = definition.bind(given, Call(op.input[:count], [""] * outputs, call.generator))
 
@@ -100,7 +99,7 @@ def bind_gradient(
             terms = [_weighted(results[n], seed) for n, seed in zip(seeded, seeds, strict=True)]
             return sum(terms[1:], terms[0])
 
-        found = tr.grad(weighted)({n: inputs[n] for n in wanted if dtypes.is_float(inputs[n].dtype)})
+        found = tr.grad(weighted)({n: inputs[n] for n in wanted if inputs[n].dtype in FLOATS})
         if rows is not None and 0 in found:
             found[0] = found[0].reshape(picks.shape + inputs[0].shape[1:])
         return [found[n] if n in found else tr.zeros_like(inputs[n]) for n in wanted]
@@ -111,5 +110,5 @@ def bind_gradient(
 def _weighted(y: Tensor, seed: Tensor) -> Tensor:
     if seed.size != y.size:
         raise ShapeError(f"the gradient has shape {seed.shape}, but its output has {y.shape}")
-    dtype = y.dtype if dtypes.is_float(y.dtype) else dtypes.float32
+    dtype = y.dtype if y.dtype in FLOATS else tr.float32
     return tr.sum(tr.astype(y, dtype) * tr.astype(seed, dtype).reshape(y.shape))

@@ -3,15 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from treadle._errors import (
-    MISFITS,
-    FormatError,
-    OutOfMemoryError,
-    TraceError,
-    TreadleError,
-    UnsupportedError,
-    out_of_memory,
-)
+from treadle import FormatError, TraceError, TreadleError
+from treadle.compat._engine import MISFITS, UnsupportedError, out_of_memory
 
 
 class EnforceError(TreadleError, RuntimeError):
@@ -31,9 +24,11 @@ def enforcing(subject: str) -> Iterator[None]:
     """Make our errors RuntimeErrors that say whose they are."""
     try:
         yield
-    except (OutOfMemoryError, OSError):
+    except OSError:
         raise
     except MemoryError as error:
+        if isinstance(error, TreadleError):
+            raise
         raise out_of_memory(subject, error) from None
     except (UnsupportedError, TraceError) as error:
         raise type(error)(f"{subject}: {error}") from None

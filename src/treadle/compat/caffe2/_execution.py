@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 import treadle as tr
-from treadle._graph import dtypes
-from treadle._storage import Array
-from treadle._tensor.conversion import asarray
-from treadle._tensor.staging import Staged
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import ANY
+from treadle.compat._engine import Array, Staged, operand
 from treadle.compat.caffe2._errors import EnforceError, enforcing
 from treadle.compat.caffe2._program import Program
 from treadle.compat.caffe2.proto import caffe2_pb2
@@ -38,7 +36,7 @@ def _arrays(program: Program, blobs: Blobs) -> dict[int, Array]:
     found = {}
     for name, slot in program.reads.items():
         found[slot] = value = value_of(blobs, name)
-        if not isinstance(value, np.ndarray) or value.dtype not in dtypes.ALL:
+        if not isinstance(value, np.ndarray) or value.dtype not in ANY:
             raise EnforceError(f"blob {name!r} does not hold numbers, and operators take nothing else")
     return found
 
@@ -52,7 +50,7 @@ def _evaluate(program: Program, known: Mapping[int, Array], wanted: Collection[i
 
 
 def _tensor(array: Array) -> Tensor:
-    return asarray(array, copy=False)
+    return operand(array, copy=False)
 
 
 def run_once(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Array]:

@@ -9,10 +9,16 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from treadle import _limits
-from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, FormatError, UnsupportedError
-from treadle._graph.dtypes import DType
-from treadle._storage import Array
+from treadle import FormatError
+from treadle.compat._engine import (
+    ArgumentError,
+    ArgumentTypeError,
+    Array,
+    DType,
+    DTypeError,
+    UnsupportedError,
+    limits,
+)
 from treadle.compat.caffe2._errors import NetFormatError
 from treadle.compat.caffe2.proto import caffe2_pb2
 
@@ -93,7 +99,7 @@ def read_tensor(tensor: caffe2_pb2.TensorProto) -> Array:
     else:
         words = np.array(tensor.int32_data, np.int32)
         values = words.astype(np.uint16).view(dtype) if dtype == np.float16 else words.astype(dtype)
-    _limits.check_shape(f"tensor {tensor.name!r}", tensor.dims)
+    limits.check_shape(f"tensor {tensor.name!r}", tensor.dims)
     if values.size != math.prod(tensor.dims):
         raise FormatError(f"tensor {tensor.name!r} has {values.size} values for shape {tuple(tensor.dims)}")
     return values.reshape(tuple(tensor.dims))

@@ -4,10 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from treadle import _limits, _settings
-from treadle._errors import ArgumentError, UnsupportedError, printable
-from treadle._tensor.devices import choose_device
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, UnsupportedError, choose_device, limits, printable
 from treadle.compat.caffe2 import _differentiation
 from treadle.compat.caffe2._errors import applying, enforcing
 from treadle.compat.caffe2._messages import arguments_of
@@ -40,7 +38,7 @@ class Program:
         self._on_reference, self._gpu = False, 0
         self._slots = itertools.count()
         with enforcing("the net"):
-            _limits.check_count("it", len(net.op), "operators", _limits.MOST_NODES)
+            limits.check_count("it", len(net.op), "operators", limits.MOST_NODES)
         for op in net.op:
             option = op.device_option if op.HasField("device_option") else net.device_option
             self._device_types.add(option.device_type)
@@ -76,7 +74,7 @@ class Program:
             )
         if caffe2_pb2.CUDA in self._device_types:
             return choose_device(f"cuda:{self._gpu}")
-        return REFERENCE if self._on_reference else _settings.current().device
+        return REFERENCE if self._on_reference else choose_device(None)
 
     def compute(self, known: Mapping[int, Tensor], wanted: Iterable[int]) -> list[Tensor]:
         """The values in the `wanted` slots. What is `known` is not computed again."""
@@ -86,7 +84,7 @@ class Program:
                 with applying(step.label):
                     results = step.function(*[values[slot] for slot in step.inputs])
                     for result in results:
-                        _limits.check_shape("its result", result.shape)
+                        limits.check_shape("its result", result.shape)
                 values.update(zip(step.outputs, results, strict=True))
         return [values[slot] for slot in wanted]
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentTypeError, printable
-from treadle._storage import Array, Buffer
+from treadle.compat._engine import ArgumentTypeError, Array, budgeted_copy, printable
 from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._differentiation import SAVED
 from treadle.compat.caffe2._errors import EnforceError, NetFormatError
@@ -32,7 +31,7 @@ def _as_blob(name: str, value: Any) -> Array | bytes:
         return (
             np.char.encode(array, "utf-8").astype(object) if array.dtype.kind == "U" else array.astype(object)
         )
-    return Buffer.copy_of(array, array.dtype.newbyteorder("=")).array
+    return budgeted_copy(array)
 
 
 def _fetch(blobs: Mapping[str, Any], name: str) -> Any:

@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError
-from treadle._graph.dtypes import float64
-from treadle._graph.node import Shape
-from treadle._storage import Array
-from treadle._tensor.conversion import asarray
-from treadle._tensor.jit import eval as evaluate
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, Array, Shape, operand
 
 Initializer = Callable[[Shape], Array]
 
@@ -37,7 +33,7 @@ def sealed(array: Any) -> Array:
 
 
 def tensor(array: Any) -> Tensor:
-    return asarray(array, float64)
+    return operand(array, tr.float64)
 
 
 def array(x: Tensor) -> Array:
@@ -46,7 +42,7 @@ def array(x: Tensor) -> Array:
 
 
 def arrays(*tensors: Tensor) -> list[Array]:
-    evaluate(tensors)
+    tr.eval(tensors)
     return list(map(array, tensors))
 
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ShapeError, TreadleError
-from treadle._graph.node import Shape
-from treadle._storage import Array
+from treadle import TreadleError
+from treadle.compat._engine import ArgumentError, Array, Shape, ShapeError
 from treadle.compat.layers._arrays import Initializer, array, read_only, sealed, tensor
 
 Updater = Callable[[Array, Array], Array]

@@ -1,10 +1,8 @@
 """True convolution, in which the kernel is flipped."""
 
-from treadle._errors import ShapeError
-from treadle._graph.windows import Window
-from treadle._storage import Array
-from treadle._tensor.neural.linear import conv
-from treadle._tensor.tensor import Tensor
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import Array, ShapeError
 from treadle.compat.layers._arrays import array, tensor, whole
 
 
@@ -13,8 +11,7 @@ def flipped_conv(x: Tensor, kernels: Tensor, biases: Tensor | None, padding: int
         raise ShapeError(
             f"convolve: inputs {x.shape} and kernels {kernels.shape} are not (n, d, h, w) and (c, d, kh, kw)"
         )
-    window = Window(kernels.shape[2:], (1, 1), (1, 1), ((padding, padding),) * 2)
-    return conv(x, kernels[:, :, ::-1, ::-1], biases, window)
+    return F.conv2d(x, kernels[:, :, ::-1, ::-1], biases, padding=padding)
 
 
 def convolve(inputs: Array, kernels: Array, padding: int = 0) -> Array:

@@ -3,18 +3,14 @@
 import abc
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.node import Shape
-from treadle._graph.windows import Window
-from treadle._storage import Array
-from treadle._tensor import functions as xp
-from treadle._tensor.autograd import grad
-from treadle._tensor.neural import activation, normalization, pooling, windows
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, Array, Shape, ShapeError, normalization
 from treadle.compat.layers._arrays import array, arrays, eps, fraction, he_initializer, tensor, whole
 from treadle.compat.layers._base import Layer, Optimizer, UsageError, name_of
 from treadle.compat.layers._convolution import flipped_conv
@@ -67,9 +63,9 @@ class Formula(Layer):
                 raise ShapeError(
                     f"{name_of(self)}: gradient {cotangent.shape} does not fit outputs {outputs.shape}"
                 )
-            return xp.sum(outputs * cotangent)
+            return tr.sum(outputs * cotangent)
 
-        grad_inputs, *gradients = arrays(*grad(weighted)(self._operands(self.forward_inputs)))
+        grad_inputs, *gradients = arrays(*tr.grad(weighted)(self._operands(self.forward_inputs)))
         for name, gradient in zip(self._parameters, gradients, strict=True):
             setattr(self, f"{name}_grad", gradient)
         return grad_inputs
@@ -79,14 +75,14 @@ class ReLU(Formula):
     """Its slope at zero is 1."""
 
     def _compute(self, x: Tensor, *parameters: Tensor) -> Tensor:
-        return xp.where(x < 0, 0, x)
+        return tr.where(x < 0, 0, x)
 
 
 class Softmax(Formula):
     _axes = ("classes",)
 
     def _compute(self, x: Tensor, *parameters: Tensor) -> Tensor:
-        return activation.softmax(x, 1)
+        return F.softmax(x, 1)
 
 
 class Flatten(Formula):
@@ -156,19 +152,16 @@ class Pooling2D(Formula):
             raise ArgumentError(f"Pooling2D: pool_mode is 'max' or 'avg', not {pool_mode!r}")
         self.pool_size, self.pool_mode = whole("Pooling2D", "pool_size", pool_size), pool_mode
 
-    def _window(self, shape: Shape) -> Window:
-        if any(side % self.pool_size for side in shape[-2:]):
-            raise ShapeError(f"Pooling2D: pool_size {self.pool_size} must divide the sides {shape[-2:]}")
-        return windows.tiles((self.pool_size,) * 2)
-
     def _prepare(self, shape: Shape) -> Shape:
-        return shape[0], *self._window(shape).places("Pooling2D", shape)
+        if any(side % self.pool_size for side in shape[1:]):
+            raise ShapeError(f"Pooling2D: pool_size {self.pool_size} must divide the sides {shape[1:]}")
+        return shape[0], *[side // self.pool_size for side in shape[1:]]
 
     def _compute(self, x: Tensor, *parameters: Tensor) -> Tensor:
-        window = self._window(x.shape)
-        if self.pool_mode == "max":
-            return pooling.max_pool(x, window)
-        return pooling.average_pool(x, window, ceil=False, count_padding=True)
+        self._prepare(x.shape[1:])
+        pool: Any = F.max_pool2d if self.pool_mode == "max" else F.avg_pool2d
+        pooled: Tensor = pool(x, self.pool_size)
+        return pooled
 
 
 class BatchNorm(Formula):

@@ -1,10 +1,8 @@
 """The ready-made loss."""
 
-from treadle._errors import ShapeError
-from treadle._storage import Array
-from treadle._tensor import functions as xp
-from treadle._tensor.autograd import grad
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import Array, ShapeError
 from treadle.compat.layers._arrays import array, eps, tensor
 from treadle.compat.layers._base import Loss
 
@@ -15,11 +13,11 @@ def _cross_entropy(probabilities: Tensor, truth: Tensor) -> Tensor:
             f"CategoricalCrossentropy: y_gt {truth.shape} and y_pred {probabilities.shape} "
             "must both be (n, classes); give the labels one-hot"
         )
-    return (-xp.sum(truth * xp.log(probabilities)) / len(truth)).reshape(1)
+    return (-tr.sum(truth * tr.log(probabilities)) / len(truth)).reshape(1)
 
 
 def _clipped(y_pred: Array) -> Tensor:
-    return xp.maximum(tensor(y_pred), float(eps))
+    return tr.maximum(tensor(y_pred), float(eps))
 
 
 class CategoricalCrossentropy(Loss):
@@ -29,4 +27,4 @@ class CategoricalCrossentropy(Loss):
         return array(_cross_entropy(_clipped(y_pred), tensor(y_gt)))
 
     def gradient_impl(self, y_gt: Array, y_pred: Array) -> Array:
-        return array(grad(_cross_entropy)(_clipped(y_pred), tensor(y_gt)))
+        return array(tr.grad(_cross_entropy)(_clipped(y_pred), tensor(y_gt)))

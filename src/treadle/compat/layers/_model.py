@@ -7,10 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.node import Shape
-from treadle._storage import Array
-from treadle._tensor import functions as xp
+import treadle as tr
+from treadle.compat._engine import ArgumentError, Array, Shape, ShapeError
 from treadle.compat.layers._arrays import tensor, whole
 from treadle.compat.layers._base import (
     Layer,
@@ -124,9 +122,9 @@ class Model:
     def get_metrics(self, y_gt: Array, y_pred: Array) -> Metrics:
         """The loss, and the share of samples whose largest prediction is where the truth is largest."""
         require_shape("y_gt", y_gt, np.shape(y_pred))
-        hits = xp.argmax(tensor(y_gt), axis=-1) == xp.argmax(tensor(y_pred), axis=-1)
+        hits = tr.argmax(tensor(y_gt), axis=-1) == tr.argmax(tensor(y_pred), axis=-1)
         loss = tensor(self._loss.value(y_gt, y_pred))
-        return np.float64(xp.mean(loss).item()), np.float64(xp.mean(tensor(hits)).item())
+        return np.float64(tr.mean(loss).item()), np.float64(tr.mean(tensor(hits)).item())
 
     def __str__(self) -> str:
         total = sum(layer.num_parameters() for layer in self._layers)

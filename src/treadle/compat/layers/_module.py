@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from treadle import nn, random
-from treadle._errors import ArgumentError, ArgumentTypeError, GradientError, ShapeError
-from treadle._graph import dtypes
-from treadle._graph.node import Shape
-from treadle._storage import Array
-from treadle._tensor.autograd import custom_gradient, no_grad
-from treadle._tensor.conversion import asarray, cast, detached
-from treadle._tensor.jit import host_call
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor, nn, random
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import (
+    ArgumentError,
+    ArgumentTypeError,
+    Array,
+    GradientError,
+    Shape,
+    ShapeError,
+    operand,
+)
 from treadle.compat.layers._arrays import tensor
 from treadle.compat.layers._base import Layer, name_of, require_shape
 from treadle.compat.layers._optimizers import SGD
@@ -69,7 +72,7 @@ def _numpy_seeded(seed: int) -> Iterator[None]:
         np.random.set_state(state)
 
 
-@custom_gradient
+@tr.custom_gradient
 def _final(gradients: list[Tensor], *origins: Any) -> tuple[list[Tensor], Callable[..., Any]]:
     """Gradients that refuse to be differentiated in their `origins`, rather than pass for constants."""
 
@@ -103,11 +106,11 @@ class _Function:
                 f"{name_of(self.layer)} takes a batch of {self.layer.input_shape}, not {x.shape}"
             )
         parameters, statistics = state[: len(self.parameters)], state[len(self.parameters) :]
-        mode = [random.integers(0, 1 << 32), asarray(training)]
+        mode = [random.integers(0, 1 << 32), operand(training)]
 
-        @custom_gradient
+        @tr.custom_gradient
         def differentiable(*variables: Tensor) -> tuple[list[Tensor], Callable[..., Any]]:
-            operands = [*mode, *(detached(tensor(value)) for value in (*variables, *statistics))]
+            operands = [*mode, *(tensor(value).detach().copy() for value in (*variables, *statistics))]
 
             def pull_back(cotangents: Sequence[Tensor]) -> Any:
                 shapes = [variable.shape for variable in variables]
@@ -171,7 +174,7 @@ def _packed(*results: Any) -> Array:
 def _on_host(function: Callable[..., Array], operands: list[Tensor], shapes: list[Shape]) -> list[Tensor]:
     """A host step has one result, so `function` packs its several into a vector."""
     ends = list(itertools.accumulate(map(math.prod, shapes)))
-    packed = host_call(function, *operands, shape=ends[-1:], dtype=dtypes.float64)
+    packed = tr.host_call(function, *operands, shape=ends[-1:], dtype=tr.float64)
     return [
         packed[end - math.prod(shape) : end].reshape(shape) for shape, end in zip(shapes, ends, strict=True)
     ]
@@ -196,10 +199,10 @@ class LayerModule(nn.Module):
         statistics = [getattr(self, path) for path in self._function.statistics]
         outputs, *moved = self._function(self.training, x, *parameters, *statistics)
         if self.training:
-            with no_grad():
+            with tr.no_grad():
                 for buffer, value in zip(statistics, moved, strict=True):
-                    buffer._rebind(cast(value, buffer.dtype))
-        return cast(outputs, x.dtype) if dtypes.is_float(x.dtype) else outputs
+                    buffer._rebind(tr.astype(value, buffer.dtype))
+        return tr.astype(outputs, x.dtype) if x.dtype in FLOATS else outputs
 
     def extra_repr(self) -> str:
         return name_of(self._function.layer)

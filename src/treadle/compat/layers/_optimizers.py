@@ -4,9 +4,7 @@ import functools
 
 import numpy as np
 
-from treadle._graph.node import Shape
-from treadle._storage import Array
-from treadle._tensor.neural import updates
+from treadle.compat._engine import Array, Shape, updates
 from treadle.compat.layers._arrays import array, arrays, tensor
 from treadle.compat.layers._base import Optimizer, Updater
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treadle._errors import ShapeError
-from treadle._storage import Array
+from treadle.compat._engine import Array, ShapeError
 from treadle.compat.layers._base import Layer
 from treadle.compat.layers._layers import BatchNorm, Conv2D, Dense, Flatten, Pooling2D, ReLU, Softmax
 from treadle.compat.layers._losses import CategoricalCrossentropy

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from treadle._errors import SpellingError
+from treadle.compat._engine import SpellingError
 from treadle.compat._gaps import lacking
 from treadle.compat.mxnet import autograd, base, context, ndarray, random
 from treadle.compat.mxnet import ndarray as nd

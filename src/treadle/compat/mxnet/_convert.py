@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from treadle._errors import FormatError
-from treadle._tensor.files.paths import PathLike
-from treadle._tensor.tensor import Tensor
+from treadle import FormatError, Tensor
+from treadle.compat._engine import PathLike
 from treadle.compat.mxnet import autograd, model, symbol
 from treadle.compat.mxnet.symbol import _running
 from treadle.compat.mxnet.symbol._nodes import ancestry, labels

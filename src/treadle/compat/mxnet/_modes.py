@@ -3,8 +3,7 @@
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from treadle._tensor import tracing
-from treadle._tensor.modes import RECORDING, changed
+from treadle.compat._engine import recording, tracing
 
 RECORDS: ContextVar[bool] = ContextVar("mxnet.records", default=False)
 TRAINS: ContextVar[bool] = ContextVar("mxnet.trains", default=False)
@@ -18,4 +17,4 @@ def is_training() -> bool:
 
 def taping() -> AbstractContextManager[None]:
     """Tensor calls go on the tape only within `autograd.record()`."""
-    return changed(RECORDING, RECORDS.get())
+    return recording(RECORDS.get())

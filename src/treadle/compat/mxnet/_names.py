@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
-from treadle._errors import ArgumentTypeError, UnsupportedError
+from treadle.compat._engine import ArgumentTypeError, UnsupportedError
 
 T = TypeVar("T")
 

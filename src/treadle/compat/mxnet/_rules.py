@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import treadle as tr
 from treadle import Tensor
-from treadle._tensor.neural import updates
+from treadle.compat._engine import updates
 
 Updated = tuple[Tensor, ...]
 

@@ -1,18 +1,20 @@
 """Recording calls, and the gradients of what was recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from treadle._errors import ArgumentError, GradientError
-from treadle._graph.walk import topological
-from treadle._tensor import functions as xp
-from treadle._tensor import tape
-from treadle._tensor.autograd import custom_gradient
-from treadle._tensor.conversion import cast
-from treadle._tensor.evaluation import evaluate
-from treadle._tensor.modes import RECORDING, TRACE, changed
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import (
+    ArgumentError,
+    GradientError,
+    changed,
+    has_history,
+    leaf_gradients,
+    recording,
+    tracing,
+)
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet._modes import RECORDS, TRAINS, is_training, taping
 from treadle.compat.mxnet.base import MXNetError, as_list
@@ -70,42 +72,30 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str
         variable._mark(gradient, request)
 
 
-def _seeds(heads: list[NDArray], head_grads: Any) -> dict[tape.Entry, Tensor]:
+def _seed(head: NDArray, weight: NDArray | None) -> tuple[Tensor, Tensor]:
+    result = head._tensor
+    if not has_history(result):
+        raise MXNetError(
+            "backward: this array is not in a computational graph; call attach_grad() on an array, "
+            "and compute from it within autograd.record()"
+        )
+    if weight is not None and weight.shape != result.shape:
+        raise MXNetError(f"backward: the gradient has shape {weight.shape}, but the array has {result.shape}")
+    return result, tr.ones_like(result) if weight is None else tr.astype(weight._tensor, result.dtype)
+
+
+def _gradients(
+    heads: Any, head_grads: Any, retain_graph: bool, create_graph: bool
+) -> Mapping[Tensor, Tensor]:
+    heads = as_list(heads)
     weights = [None] * len(heads) if head_grads is None else as_list(head_grads)
     if len(weights) != len(heads):
         raise ArgumentError(f"backward: {len(heads)} heads need as many gradients, not {len(weights)}")
-    seeds: dict[tape.Entry, Tensor] = {}
-    for head, weight in zip(heads, weights, strict=True):
-        result = head._tensor
-        if (source := result._local()._source()) is None:
-            raise MXNetError(
-                "backward: this array is not in a computational graph; call attach_grad() on an array, "
-                "and compute from it within autograd.record()"
-            )
-        if weight is not None and weight.shape != result.shape:
-            raise MXNetError(
-                f"backward: the gradient has shape {weight.shape}, but the array has {result.shape}"
-            )
-        seed = xp.ones_like(result) if weight is None else cast(weight._tensor, result.dtype)
-        seeds[source] = tape.add(seeds.get(source), seed)
-    return seeds
-
-
-def _gradients(heads: Any, head_grads: Any, retain_graph: bool, create_graph: bool) -> dict[Tensor, Tensor]:
-    """The gradient of each leaf under the heads: zero for one that no derivative reaches."""
-    with changed(RECORDING, create_graph):
-        seeds = _seeds(as_list(heads), head_grads)
-        order = topological(seeds)
-        try:
-            found = tape.gradients(seeds, order)
-        except GradientError as error:
-            raise MXNetError(str(error)) from None
-    for entry in order:
-        if isinstance(entry, tape.Leaf) and entry.tensor not in found:
-            found[entry.tensor] = xp.zeros_like(entry.tensor)
-        if not retain_graph:
-            entry.free()
-    return found
+    try:
+        with recording(create_graph):
+            return leaf_gradients(list(map(_seed, heads, weights)), retain_graph)
+    except GradientError as error:
+        raise MXNetError(str(error)) from None
 
 
 def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
@@ -120,8 +110,8 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, tra
                 leaf.gradient._assign(leaf.gradient._tensor + gradient if leaf.request == "add" else gradient)
                 leaf.fresh = True
                 results.append(leaf.gradient._tensor)
-    if TRACE.get() is None:  # left pending, these would keep each batch's activations alive
-        evaluate([x._node for x in results], results[0].device)
+    if not tracing.is_tracing():  # left pending, these would keep each batch's activations alive
+        tr.eval(results)
 
 
 def grad(
@@ -138,7 +128,7 @@ def grad(
     )
     if any(x._tensor not in found for x in as_list(variables)):
         raise MXNetError("grad: a variable does not lead to the heads; call attach_grad() before recording")
-    with changed(RECORDING, create_graph):
+    with recording(create_graph):
         gradients = [NDArray(found[x._tensor].copy(), x.context) for x in as_list(variables)]
     return gradients[0] if isinstance(variables, NDArray) else gradients
 
@@ -167,7 +157,7 @@ class Function:
                 return [x._tensor for x in as_list(self.backward(*[NDArray(x.detach()) for x in cotangents]))]
 
         with taping():
-            attach = custom_gradient(lambda operands: ([x._tensor for x in as_list(returned)], pullback))
+            attach = tr.custom_gradient(lambda operands: ([x._tensor for x in as_list(returned)], pullback))
             results = attach([x._tensor for x in inputs])
         outputs = [NDArray(x, old.context) for x, old in zip(results, as_list(returned), strict=True)]
         return outputs[0] if isinstance(returned, NDArray) else tuple(outputs)

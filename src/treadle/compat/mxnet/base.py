@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import BoundsError, ShapeError, TreadleError, UnsupportedError
+from treadle import TreadleError
+from treadle.compat._engine import BoundsError, ShapeError, UnsupportedError
 from treadle.compat._gaps import explain_module
 
 __all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "string_types"]

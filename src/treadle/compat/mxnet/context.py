@@ -5,12 +5,9 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Self
 
-from treadle import _settings
-from treadle._backends import is_available
-from treadle._errors import DeviceError
-from treadle._tensor.conversion import asarray
-from treadle._tensor.devices import choose_device
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import DeviceError, Tensor
+from treadle.compat._engine import choose_device
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet.base import MXNetError
 
@@ -65,7 +62,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return int(is_available("cuda"))
+    return int("cuda" in tr.__array_namespace_info__().devices())
 
 
 def current_context() -> Context:
@@ -83,7 +80,7 @@ def usable(ctx: Context | None) -> Context:
 
 def device_of(ctx: Context) -> str:
     if ctx.device_type != "gpu":
-        return _settings.current().device
+        return choose_device(None)
     try:
         return choose_device(f"cuda:{ctx.device_id}")
     except DeviceError as error:
@@ -93,13 +90,13 @@ def device_of(ctx: Context) -> str:
 
 
 def context_of(x: Tensor) -> Context:
-    return gpu() if x.device == "cuda" != _settings.current().device else current_context()
+    return gpu() if x.device == "cuda" != choose_device(None) else current_context()
 
 
 def placed(x: Tensor, ctx: Context) -> Tensor:
     """The tensor itself, unless it has to go to or from the GPU."""
     device = device_of(ctx)
-    return x if (x.device == "cuda") == (device == "cuda") else asarray(x, device=device)
+    return x if (x.device == "cuda") == (device == "cuda") else tr.asarray(x, device=device)
 
 
 explain_module(__name__)

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ShapeError, UnsupportedError
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.files.paths import PathLike, as_path, reporting
+import treadle as tr
+from treadle.compat._engine import PathLike, ShapeError, UnsupportedError, as_path, reporting
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._modes import taping
@@ -51,11 +49,11 @@ def imresize(src: nd.NDArray, w: int, h: int, interp: int = 1) -> nd.NDArray:
     """Integer pixels are rounded, and kept within their dtype's range."""
     size_of("imresize", src)
     with taping():
-        batch = xp.moveaxis(cast(src._tensor, xp.float32).reshape(-1, *src.shape[-3:]), -1, 1)
-        resized = xp.moveaxis(interpolate(batch, (h, w), mode=interpolation_of("imresize", interp)), 1, -1)
+        batch = tr.moveaxis(tr.astype(src._tensor, tr.float32).reshape(-1, *src.shape[-3:]), -1, 1)
+        resized = tr.moveaxis(interpolate(batch, (h, w), mode=interpolation_of("imresize", interp)), 1, -1)
         if np.issubdtype(src.dtype, np.integer):
-            resized = xp.clip(xp.floor(resized + 0.5), np.iinfo(src.dtype).min, np.iinfo(src.dtype).max)
-        pixels = cast(resized, src._tensor.dtype).reshape(*src.shape[:-3], *resized.shape[1:])
+            resized = tr.clip(tr.floor(resized + 0.5), np.iinfo(src.dtype).min, np.iinfo(src.dtype).max)
+        pixels = tr.astype(resized, src._tensor.dtype).reshape(*src.shape[:-3], *resized.shape[1:])
     return nd.NDArray(pixels, src.context)
 
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from treadle._errors import ArgumentError, FormatError, ShapeError, UnsupportedError
+from treadle import FormatError
+from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._names import Catalog

@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError, UnsupportedError
-from treadle._storage import Array
+from treadle.compat._engine import ArgumentError, ArgumentTypeError, Array, ShapeError, UnsupportedError
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import ndarray as nd
 

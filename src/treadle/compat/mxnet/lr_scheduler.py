@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from treadle._errors import ArgumentError, UnsupportedError
+from treadle.compat._engine import ArgumentError, UnsupportedError
 from treadle.compat._gaps import Partial, explain_module
 
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]

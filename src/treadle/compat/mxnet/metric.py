@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from treadle._errors import ShapeError, UnsupportedError
+from treadle.compat._engine import ShapeError, UnsupportedError
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet import ndarray as nd

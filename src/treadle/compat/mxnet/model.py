@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from treadle._errors import FormatError
-from treadle._tensor.files.paths import PathLike
+from treadle import FormatError
+from treadle.compat._engine import PathLike
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import symbol as sym

@@ -6,12 +6,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.node import Shape
-from treadle._tensor.conversion import asarray, detached
-from treadle._tensor.files.paths import PathLike
-from treadle._tensor.staging import Staged
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, PathLike, Shape, ShapeError, Staged, operand
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import autograd, io, metric, model
 from treadle.compat.mxnet import ndarray as nd
@@ -128,7 +124,7 @@ class Module(Partial):
             x: require_array(f"set_params, for {x!r}", given[x]) for x in self._weight_names if x in given
         }
         weights = self._weights | {
-            name: placed(detached(x._tensor), self._context) for name, x in read.items()
+            name: placed(x._tensor.detach().copy(), self._context) for name, x in read.items()
         }
         heads, names = self.symbol._heads, self.data_names + self._read_labels
 
@@ -153,7 +149,7 @@ class Module(Partial):
         self.set_params(arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def get_params(self) -> tuple[model.Arrays, model.Arrays]:
-        arrays = {name: nd.NDArray(detached(x)) for name, x in self._weights.items()}
+        arrays = {name: nd.NDArray(x.detach().copy()) for name, x in self._weights.items()}
         states = {name: arrays.pop(name) for name in self.symbol.list_auxiliary_states() if name in arrays}
         return arrays, states
 
@@ -170,7 +166,7 @@ class Module(Partial):
         inputs += [given[name] for name in self._read_labels if name in given]
         with autograd.pause():
             results = self._staged(*[x._tensor.numpy() for x in inputs])
-        self._outputs = [nd.NDArray(asarray(x), self._context) for x in results]
+        self._outputs = [nd.NDArray(operand(x), self._context) for x in results]
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         return list(self._outputs) if merge_multi_context else [[x] for x in self._outputs]

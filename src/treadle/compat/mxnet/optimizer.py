@@ -7,7 +7,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 import treadle as tr
-from treadle._errors import ArgumentError, UnsupportedError
+from treadle.compat._engine import ArgumentError, UnsupportedError
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import _rules
 from treadle.compat.mxnet._names import Catalog

@@ -16,8 +16,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from treadle._errors import ArgumentError, BoundsError, FileError, FormatError, UnsupportedError
-from treadle._tensor.files.paths import PathLike, as_path, reporting
+from treadle import FormatError
+from treadle.compat._engine import (
+    ArgumentError,
+    BoundsError,
+    FileError,
+    PathLike,
+    UnsupportedError,
+    as_path,
+    reporting,
+)
 from treadle.compat._gaps import Partial, explain_module
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "unpack", "unpack_img"]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._storage import Array
+from treadle.compat._engine import Array
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.context import Context, current_context, num_gpus
 from treadle.compat.mxnet.ndarray import _functions, random

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 import treadle as tr
-from treadle._errors import ArgumentError
-from treadle._graph import dtypes
-from treadle._graph.dtypes import DType
-from treadle._tensor.neural import activation
-from treadle._tensor.tensor import Tensor
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS, NUMBERS
+from treadle.compat._engine import ArgumentError, DType, rounded_once
 from treadle.compat.caffe2._operators.common import (
     channels_first,
     in_order,
@@ -16,6 +15,10 @@ from treadle.compat.caffe2._operators.common import (
     same_dtype,
 )
 from treadle.compat.caffe2._operators.registry import ALL, NONE, Call, operator
+
+
+def softplus(x: Tensor) -> Tensor:
+    return tr.logaddexp(x, 0.0)
 
 
 def _unary(accepts: Sequence[DType], gradient: slice, **functions: Callable[[Tensor], Tensor]) -> None:
@@ -26,15 +29,15 @@ def _unary(accepts: Sequence[DType], gradient: slice, **functions: Callable[[Ten
         operator(name, accepts=accepts, gradient=gradient)(on_one_input(function))
 
 
-_unary(dtypes.FLOATS, ALL, Exp=tr.exp, Log=tr.log, Log1p=tr.log1p, Erf=tr.erf, Reciprocal=tr.reciprocal)
-_unary(dtypes.FLOATS, ALL, Sqrt=tr.sqrt, Rsqrt=tr.rsqrt, Cbrt=tr.cbrt)
-_unary(dtypes.FLOATS, ALL, Sin=tr.sin, Cos=tr.cos, Tan=tr.tan, Asin=tr.asin, Acos=tr.acos, Atan=tr.atan)
-_unary(dtypes.FLOATS, ALL, Sinh=tr.sinh, Cosh=tr.cosh, Tanh=tr.tanh, Sigmoid=activation.sigmoid)
-_unary(dtypes.FLOATS, ALL, Relu=activation.relu, Swish=activation.swish, Mish=activation.mish)
-_unary(dtypes.FLOATS, ALL, Softplus=activation.softplus, Softsign=activation.softsign)
-_unary(dtypes.FLOATS, NONE, Floor=tr.floor, Ceil=tr.ceil, IsNaN=tr.isnan)
-_unary(dtypes.NUMBERS, ALL, Abs=tr.abs, Negative=tr.negative, Sqr=tr.square, Cube=lambda x: x * x * x)
-_unary(dtypes.NUMBERS, NONE, Sign=tr.sign)
+_unary(FLOATS, ALL, Exp=tr.exp, Log=tr.log, Log1p=tr.log1p, Erf=tr.erf, Reciprocal=tr.reciprocal)
+_unary(FLOATS, ALL, Sqrt=tr.sqrt, Rsqrt=tr.rsqrt, Cbrt=tr.cbrt)
+_unary(FLOATS, ALL, Sin=tr.sin, Cos=tr.cos, Tan=tr.tan, Asin=tr.asin, Acos=tr.acos, Atan=tr.atan)
+_unary(FLOATS, ALL, Sinh=tr.sinh, Cosh=tr.cosh, Tanh=tr.tanh, Sigmoid=tr.sigmoid)
+_unary(FLOATS, ALL, Relu=F.relu, Swish=F.silu, Mish=F.mish)
+_unary(FLOATS, ALL, Softplus=softplus, Softsign=F.softsign)
+_unary(FLOATS, NONE, Floor=tr.floor, Ceil=tr.ceil, IsNaN=tr.isnan)
+_unary(NUMBERS, ALL, Abs=tr.abs, Negative=tr.negative, Sqr=tr.square, Cube=lambda x: x * x * x)
+_unary(NUMBERS, NONE, Sign=tr.sign)
 
 
 @operator("LeakyRelu")
@@ -45,42 +48,44 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 @operator("PRelu")
 def parametric_relu(x: Tensor, slope: Tensor, *, order: str = "NCHW") -> Tensor:
     same_dtype(x, slope)
-    return in_order(activation.prelu("the slope", channels_first(x, order), slope.ravel()), order)
+    return in_order(F.prelu(channels_first(x, order), slope.ravel()), order)
 
 
 @operator("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return tr.where(x == 0, x, activation.elu(x, alpha))  # its slope at 0 is 1, too
+    return tr.where(x == 0, x, F.elu(x, alpha))  # its slope at 0 is 1, too
 
 
 @operator("Selu")
-def selu(x: Tensor, *, alpha: float = activation.SELU_ALPHA, scale: float = activation.SELU_SCALE) -> Tensor:
-    return activation.elu(x, alpha, scale)
+@rounded_once
+def selu(x: Tensor, *, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Tensor:
+    return F.elu(x, alpha) * scale
 
 
 @operator("Gelu")
 def gelu(x: Tensor, *, fast_gelu: int = 0) -> Tensor:
-    return activation.gelu(x, bool(fast_gelu))
+    return F.gelu(x, "tanh" if fast_gelu else "none")
 
 
 @operator("HardSigmoid")
+@rounded_once
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return activation.hard_sigmoid(x, alpha, beta)
+    return F.hardtanh(x * alpha + beta, 0, 1)
 
 
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return activation.threshold(x, alpha)
+    return F.threshold(x, alpha, 0)
 
 
 @operator("ReluN")
 def capped_relu(x: Tensor, *, n: float = 6.0) -> Tensor:
-    return activation.hard_tanh(x, 0, n)
+    return F.hardtanh(x, 0, n)
 
 
 @operator("Clip")
 def clip(x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
-    return activation.hard_tanh(x, min, max)
+    return F.hardtanh(x, min, max)
 
 
 @operator("Logit")
@@ -96,7 +101,7 @@ def replace_nan(x: Tensor, *, value: float = 0.0) -> Tensor:
 
 @operator("Softmax")
 def softmax(x: Tensor, *, axis: int = 1) -> Tensor:
-    return activation.softmax(matrix_at(x, axis), 1).reshape(x.shape)
+    return F.softmax(matrix_at(x, axis), 1).reshape(x.shape)
 
 
 @operator("Dropout", random=True)
@@ -111,4 +116,4 @@ def dropout(
     if len(call.outputs) != 2:
         raise ArgumentError("with is_test=0, it needs a second output, for the mask")
     kept = call.generator.bernoulli(1 - ratio, x.shape) if draw is None else draw
-    return [activation.drop(x, kept, ratio), kept]
+    return [tr.where(kept, x * (1 / (1 - ratio)), 0), kept]

@@ -3,16 +3,13 @@
 import math
 
 import treadle as tr
-from treadle._errors import ArgumentError, AxisError, DTypeError, ShapeError
-from treadle._graph import dtypes
-from treadle._tensor.tensor import Tensor
-from treadle._tensor.tracing import read_sizes
+from treadle import Tensor
+from treadle.compat._dtypes import INTEGERS
+from treadle.compat._engine import ArgumentError, DTypeError, ShapeError, as_axis, tracing
 
 
 def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise AxisError(f"axis {axis} is out of range for {rank} axes")
-    return axis % rank
+    return as_axis("axis", axis, rank)
 
 
 def as_matrix(x: Tensor, axis: int) -> Tensor:
@@ -62,9 +59,9 @@ def scalar(what: str, x: Tensor) -> Tensor:
 
 def integers(what: str, x: Tensor) -> tuple[int, ...]:
     """Values that decide a shape, and so must be read now."""
-    if x.dtype not in dtypes.INTEGERS or x.ndim > 1:
+    if x.dtype not in INTEGERS or x.ndim > 1:
         raise ShapeError(f"{what} must be a vector of integers, not {x.dtype} of shape {x.shape}")
-    return tuple(read_sizes(x))
+    return tuple(tracing.read_sizes(x))
 
 
 def integer(what: str, x: Tensor) -> int:

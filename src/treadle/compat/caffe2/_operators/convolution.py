@@ -1,9 +1,7 @@
 """Convolutions."""
 
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.windows import Window
-from treadle._tensor.neural import linear
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, ShapeError, Window, linear
 from treadle.compat.caffe2._operators.common import channels_first, in_order, same_dtype
 from treadle.compat.caffe2._operators.registry import Ints, operator
 from treadle.compat.caffe2._operators.windows import CAFFE, Geometry, per_axis

@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import treadle as tr
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph import dtypes
-from treadle._graph.dtypes import DType
-from treadle._graph.node import Shape
-from treadle._tensor.neural.arithmetic import divide
-from treadle._tensor.neural.common import along, rounded_once
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import ANY, INTEGERS, NUMBERS
+from treadle.compat._engine import (
+    ArgumentError,
+    DType,
+    Shape,
+    ShapeError,
+    along,
+    arithmetic,
+    rounded_once,
+)
 from treadle.compat.caffe2._messages import dtype_of
 from treadle.compat.caffe2._operators.common import (
     alike,
@@ -22,8 +26,8 @@ from treadle.compat.caffe2._operators.common import (
 )
 from treadle.compat.caffe2._operators.registry import ALL, FIRST, NONE, Call, operator
 
-_BOOL = (dtypes.bool_,)
-_BITS = (*_BOOL, *dtypes.INTEGERS)
+_BOOL = (tr.bool,)
+_BITS = (*_BOOL, *INTEGERS)
 Binary = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -76,8 +80,8 @@ def _binary(name: str, function: Binary, accepts: Sequence[DType], gradient: sli
 
 _COMPARISONS = {"EQ": tr.equal, "NE": tr.not_equal, "LT": tr.less, "LE": tr.less_equal}
 _FAMILIES: list[tuple[dict[str, Binary], Sequence[DType], slice]] = [
-    ({"Add": tr.add, "Sub": tr.subtract, "Mul": tr.multiply, "Div": divide}, dtypes.NUMBERS, ALL),
-    ({**_COMPARISONS, "GT": tr.greater, "GE": tr.greater_equal}, dtypes.ALL, NONE),
+    ({"Add": tr.add, "Sub": tr.subtract, "Mul": tr.multiply, "Div": arithmetic.divide}, NUMBERS, ALL),
+    ({**_COMPARISONS, "GT": tr.greater, "GE": tr.greater_equal}, ANY, NONE),
     ({"And": tr.logical_and, "Or": tr.logical_or, "Xor": tr.logical_xor}, _BOOL, NONE),
     ({"BitwiseAnd": tr.bitwise_and, "BitwiseOr": tr.bitwise_or, "BitwiseXor": tr.bitwise_xor}, _BITS, NONE),
 ]
@@ -101,13 +105,13 @@ def power(
     return a ** legacy.second(a, b, call)
 
 
-@operator("SumReduceLike", accepts=dtypes.NUMBERS, gradient=FIRST)
+@operator("SumReduceLike", accepts=NUMBERS, gradient=FIRST)
 def sum_reduce_like(a: Tensor, b: Tensor, *, legacy: Legacy) -> Tensor:
     axes = tuple(axis for axis, size in enumerate(legacy.aligned(a.shape, b.shape)) if size == 1)
     return tr.sum(a, axis=axes, dtype=a.dtype).reshape(b.shape)
 
 
-@operator("Mod", accepts=dtypes.INTEGERS, gradient=NONE)
+@operator("Mod", accepts=INTEGERS, gradient=NONE)
 def modulo(x: Tensor, *, divisor: int, sign_follow_divisor: int = 0) -> Tensor:
     if not divisor:
         raise ArgumentError("divisor must not be 0")
@@ -133,7 +137,7 @@ def conditional(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return where(condition, a, b, broadcast_on_rows=1)
 
 
-@operator("Sum", accepts=dtypes.NUMBERS)
+@operator("Sum", accepts=NUMBERS)
 @rounded_once
 def total(first: Tensor, *others: Tensor) -> Tensor:
     alike(first, *others)
@@ -151,7 +155,7 @@ def _extreme(name: str, choose: Binary) -> None:
         y = functools.reduce(choose, inputs)
         return y, lambda g: [tr.where(x == y, g, 0) for x in inputs]  # ties all get the whole gradient
 
-    @operator(name, accepts=dtypes.NUMBERS)
+    @operator(name, accepts=NUMBERS)
     def extreme(first: Tensor, *others: Tensor) -> Tensor:
         alike(first, *others)
         result: Tensor = tr.custom_gradient(chosen)([first, *others])
@@ -185,7 +189,7 @@ def elementwise_linear(x: Tensor, weight: Tensor, bias: Tensor, *, axis: int = 1
     return (rows * vector("the weight", weight, size) + vector("the bias", bias, size)).reshape(x.shape)
 
 
-@operator("Cast", accepts=dtypes.ALL)
+@operator("Cast", accepts=ANY)
 def cast(x: Tensor, *, to: int | str = "FLOAT", from_type: int | str | None = None) -> Tensor:
     """`from_type` only told Caffe2 what to cast a gradient back to."""
     return tr.astype(x, dtype_of(to))

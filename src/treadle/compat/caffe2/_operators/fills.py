@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import treadle as tr
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph import dtypes
-from treadle._graph.node import Shape
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import ANY, INTEGERS, NUMBERS
+from treadle.compat._engine import ArgumentError, Shape, ShapeError
 from treadle.compat.caffe2._messages import dtype_of
 from treadle.compat.caffe2._operators.common import integers, same_dtype, scalar
 from treadle.compat.caffe2._operators.registry import NONE, Call, Floats, Ints, operator
@@ -36,7 +35,7 @@ class Extent:
         return shape
 
 
-@operator("ConstantFill", accepts=dtypes.ALL, gradient=NONE)
+@operator("ConstantFill", accepts=ANY, gradient=NONE)
 def constant(
     like: Tensor | None = None,
     source: Tensor | None = None,
@@ -52,7 +51,7 @@ def constant(
 
 
 def _given(name: str, data_type: str) -> None:
-    @operator(name, accepts=dtypes.ALL, gradient=NONE)
+    @operator(name, accepts=ANY, gradient=NONE)
     def given(
         like: Tensor | None = None, *, values: Ints | Floats = (), dtype: int | None = None, extent: Extent
     ) -> Tensor:
@@ -68,23 +67,23 @@ for _kind in ("Double", "Bool", "Int16", "Int64"):
     _given(f"GivenTensor{_kind}Fill", _kind)
 
 
-@operator("RangeFill", accepts=dtypes.ALL, gradient=NONE)
+@operator("RangeFill", accepts=ANY, gradient=NONE)
 def counting(like: Tensor | None = None, *, extent: Extent) -> Tensor:
     shape = extent.given(like)
     return tr.arange(math.prod(shape), dtype=tr.float32).reshape(shape)
 
 
-@operator("Range", accepts=dtypes.NUMBERS, gradient=NONE)
+@operator("Range", accepts=NUMBERS, gradient=NONE)
 def stepping(first: Tensor, stop: Tensor | None = None, step: Tensor | None = None) -> Tensor:
     same_dtype(first, stop, step)
     bounds = [scalar("each bound", x).item() for x in (first, stop, step) if x is not None]
     values = tr.arange(*bounds, dtype=first.dtype)  # type: ignore[misc]
     # Counting down in integers, Caffe2 drops the last value unless a whole step follows it.
-    short = step is not None and first.dtype in dtypes.INTEGERS and (bounds[1] - bounds[0]) % bounds[2] < 0
+    short = step is not None and first.dtype in INTEGERS and (bounds[1] - bounds[0]) % bounds[2] < 0
     return values[:-1] if short else values
 
 
-@operator("UniformFill", accepts=dtypes.ALL, gradient=NONE, random=True)
+@operator("UniformFill", accepts=ANY, gradient=NONE, random=True)
 def uniform(
     like: Tensor | None = None,
     low: Tensor | None = None,
@@ -98,7 +97,7 @@ def uniform(
     return call.generator.uniform(_bound(low, min), _bound(high, max), extent.given(like))
 
 
-@operator("UniformIntFill", accepts=dtypes.ALL, gradient=NONE, random=True)
+@operator("UniformIntFill", accepts=ANY, gradient=NONE, random=True)
 def uniform_integers(
     like: Tensor | None = None,
     low: Tensor | None = None,
@@ -120,7 +119,7 @@ def _bound(given: Tensor | None, stated: float) -> Tensor | float:
     return stated if given is None else scalar("each bound", given)
 
 
-@operator("GaussianFill", accepts=dtypes.ALL, gradient=NONE, random=True)
+@operator("GaussianFill", accepts=ANY, gradient=NONE, random=True)
 def normal(
     like: Tensor | None = None, *, mean: float = 0.0, std: float = 1.0, extent: Extent, call: Call
 ) -> Tensor:
@@ -133,14 +132,14 @@ def _fan(shape: Shape, without: int) -> int:
     return math.prod(shape[:without] + shape[without + 1 :]) or 1
 
 
-@operator("XavierFill", accepts=dtypes.ALL, gradient=NONE, random=True)
+@operator("XavierFill", accepts=ANY, gradient=NONE, random=True)
 def xavier(like: Tensor | None = None, *, extent: Extent, call: Call) -> Tensor:
     shape = extent.given(like)
     bound = math.sqrt(3 / _fan(shape, without=0))
     return call.generator.uniform(-bound, bound, shape)
 
 
-@operator("MSRAFill", accepts=dtypes.ALL, gradient=NONE, random=True)
+@operator("MSRAFill", accepts=ANY, gradient=NONE, random=True)
 def kaiming(like: Tensor | None = None, *, extent: Extent, call: Call) -> Tensor:
     shape = extent.given(like)
     return call.generator.normal(0.0, math.sqrt(2 / _fan(shape, without=1)), shape)

@@ -5,12 +5,9 @@ import math
 import numpy as np
 
 import treadle as tr
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph import dtypes
-from treadle._tensor.neural import regions, resize, tables
-from treadle._tensor.neural.common import split_axis, widen
-from treadle._tensor.shape_arithmetic import scaled
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import ANY
+from treadle.compat._engine import ArgumentError, ShapeError, regions, resize, scaled, tables, widened
 from treadle.compat.caffe2._operators.common import channels_first, in_order, vector
 from treadle.compat.caffe2._operators.registry import FIRST, operator
 from treadle.compat.caffe2._operators.windows import Padding
@@ -22,14 +19,14 @@ def _image(x: Tensor, order: str) -> Tensor:
     return channels_first(x, order)
 
 
-@operator("NHWC2NCHW", accepts=dtypes.ALL)
+@operator("NHWC2NCHW", accepts=ANY)
 def to_channels_first(x: Tensor) -> Tensor:
     if x.ndim < 3:
         raise ShapeError(f"the input needs at least three axes, but has shape {x.shape}")
     return channels_first(x, "NHWC")
 
 
-@operator("NCHW2NHWC", accepts=dtypes.ALL)
+@operator("NCHW2NHWC", accepts=ANY)
 def to_channels_last(x: Tensor) -> Tensor:
     if x.ndim < 3:
         raise ShapeError(f"the input needs at least three axes, but has shape {x.shape}")
@@ -42,7 +39,10 @@ def channel_shuffle(x: Tensor, *, group: int = 1, order: str = "NCHW", kernel: i
     x = channels_first(x, order)
     if group < 1 or x.shape[1] % group:
         raise ShapeError(f"{x.shape[1]} channels do not make {group} groups")
-    return in_order(tr.swapaxes(split_axis(x, 1, group, x.shape[1] // group), 1, 2).reshape(x.shape), order)
+    return in_order(
+        tr.swapaxes(x.reshape(x.shape[0], group, x.shape[1] // group, *x.shape[2:]), 1, 2).reshape(x.shape),
+        order,
+    )
 
 
 @operator("PadImage")
@@ -93,7 +93,7 @@ def upsample_bilinear(
     width_scale: float = 1.0,
     order: str = "NCHW",
 ) -> Tensor:
-    y = widen(_image(x, order))
+    y = widened(_image(x, order))
     for axis, _, size in _scaled(y, scales, height_scale, width_scale):
         y = resize.interpolate(y, axis, resize.corner_to_corner(y.shape[axis], size), resize.Linear())
     return in_order(tr.astype(y, x.dtype), order)

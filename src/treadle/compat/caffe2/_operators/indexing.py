@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 
 import treadle as tr
-from treadle._errors import ShapeError
-from treadle._graph import dtypes
-from treadle._tensor.functions.indexing import as_index
-from treadle._tensor.neural.common import along, rounded_once
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import ANY, INTEGERS
+from treadle.compat._engine import ShapeError, along, as_index, rounded_once
 from treadle.compat.caffe2._operators.common import axis_of, integer, scalar, vector
 from treadle.compat.caffe2._operators.elementwise import weighted_sum
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, operator
@@ -25,7 +23,7 @@ def _rows(x: Tensor, indices: Tensor) -> Tensor:
     return tr.take(x, as_index("the indices", indices, _count(x), wrap=False), axis=0)
 
 
-@operator("Gather", accepts=dtypes.ALL, gradient=FIRST, rows=1)
+@operator("Gather", accepts=ANY, gradient=FIRST, rows=1)
 def gather(
     x: Tensor, indices: Tensor, *, axis: int = 0, wrap_indices: int | None = None, match_outer: int = 0
 ) -> Tensor:
@@ -41,12 +39,12 @@ def gather(
     return tr.take_along_axis(x, lines, axis=axis).reshape(indices.shape + inner)
 
 
-@operator("BatchGather", accepts=dtypes.ALL, gradient=FIRST)
+@operator("BatchGather", accepts=ANY, gradient=FIRST)
 def batch_gather(x: Tensor, indices: Tensor, *, match_outer: int = 0) -> Tensor:
     return gather(x, indices, axis=1, match_outer=match_outer)
 
 
-@operator("OneHot", accepts=dtypes.INTEGERS, gradient=NONE)
+@operator("OneHot", accepts=INTEGERS, gradient=NONE)
 def one_hot(indices: Tensor, size: Tensor) -> Tensor:
     if indices.ndim != 1:
         raise ShapeError(f"the indices must be a vector, not of shape {indices.shape}")
@@ -66,7 +64,7 @@ def _mean(rows: Tensor, segments: Tensor, count: int) -> Tensor:
 
 def _by_lengths(combine: Combine, rows: Tensor, lengths: Tensor) -> Tensor:
     count = _count(rows)
-    if lengths.ndim != 1 or lengths.dtype not in dtypes.INTEGERS:
+    if lengths.ndim != 1 or lengths.dtype not in INTEGERS:
         raise ShapeError(f"the lengths must be a vector of integers, not {lengths.dtype} of {lengths.shape}")
     # Only the verdict is read, so other lengths share the plan.
     if not tr.all(lengths >= 0) & (tr.sum(lengths) == count):
@@ -125,7 +123,7 @@ def _flat(values: Tensor, indices: Tensor) -> Tensor:
     return values.reshape(indices.size, *values.shape[indices.ndim :])
 
 
-@operator("SparseToDense", accepts=dtypes.INTEGERS, gradient=slice(1, 2))
+@operator("SparseToDense", accepts=INTEGERS, gradient=slice(1, 2))
 def to_dense(
     indices: Tensor, values: Tensor, like: Tensor | None = None, *, output_first_dim: int = 0
 ) -> Tensor:

@@ -1,9 +1,9 @@
 """Matrix products."""
 
 import treadle as tr
-from treadle._errors import ShapeError
-from treadle._tensor.neural.linear import linear
-from treadle._tensor.tensor import Tensor
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import ShapeError
 from treadle.compat.caffe2._operators.common import matrix_at, same_dtype, vector
 from treadle.compat.caffe2._operators.registry import operator
 
@@ -12,7 +12,7 @@ from treadle.compat.caffe2._operators.registry import operator
 def fully_connected(x: Tensor, weight: Tensor, bias: Tensor, *, axis: int = 1, axis_w: int = 1) -> Tensor:
     same_dtype(x, weight, bias)
     weight = matrix_at(weight, axis_w)
-    y = linear(matrix_at(x, axis), weight, vector("the bias", bias, weight.shape[0]))
+    y = F.linear(matrix_at(x, axis), weight, vector("the bias", bias, weight.shape[0]))
     return y.reshape(*x.shape[:axis], weight.shape[0])
 
 

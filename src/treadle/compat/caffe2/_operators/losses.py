@@ -1,11 +1,10 @@
 """Losses, distances between rows, and accuracy."""
 
 import treadle as tr
-from treadle._errors import ArgumentError, ShapeError
-from treadle._tensor.functions.indexing import as_index
-from treadle._tensor.neural import activation, loss
-from treadle._tensor.neural.common import rounded_once, weigh, widen
-from treadle._tensor.tensor import Tensor
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, ShapeError, as_index, rounded_once, weigh, widened
+from treadle.compat.caffe2._operators.activation import softplus
 from treadle.compat.caffe2._operators.common import alike, as_matrix, matrix_at, vector
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, operator
 
@@ -37,17 +36,16 @@ def softmax_with_loss(
     only_loss: int = 0,
 ) -> list[Tensor]:
     """`only_loss` allowed Caffe2 to overwrite the probabilities with the gradient."""
-    rows = widen(matrix_at(x, axis))
-    count, logs = rows.shape[0], activation.log_softmax(rows, 1)
+    rows = widened(matrix_at(x, axis))
+    count, logs = rows.shape[0], F.log_softmax(rows, 1)
     if label_prob:
         losses = -tr.sum(weigh(logs, vector("the labels", labels, rows.size).reshape(rows.shape)), axis=1)
     else:
-        labels = vector("the labels", labels, count)
-        losses = loss.negative_log_likelihood("the labels", logs, labels, None, None, "none")
-    shares = tr.ones_like(losses) if weights is None else widen(vector("the weights", weights, count))
+        losses = -tr.take_along_axis(logs, _labels(labels, rows), axis=1)[:, 0]
+    shares = tr.ones_like(losses) if weights is None else widened(vector("the weights", weights, count))
     total = tr.sum(tr.ones_like(losses) if average_by_batch_size else shares)
     mean = tr.sum(weigh(losses, shares)) * scale / tr.where(total == 0, 1, total)
-    return [tr.astype(y, x.dtype) for y in (activation.softmax(rows, 1).reshape(x.shape), mean)]
+    return [tr.astype(y, x.dtype) for y in (F.softmax(rows, 1).reshape(x.shape), mean)]
 
 
 def _floored_log(p: Tensor) -> Tensor:
@@ -79,9 +77,9 @@ def sigmoid_cross_entropy(
     if log_D_trick and unjoined_lr_loss:
         raise ArgumentError("give log_D_trick or unjoined_lr_loss, not both")
     if log_D_trick:
-        losses = (2 * targets - 1) * activation.softplus(-x)
+        losses = (2 * targets - 1) * softplus(-x)
     else:
-        losses = activation.softplus(x) * (1 - targets if unjoined_lr_loss else 1) - x * targets
+        losses = softplus(x) * (1 - targets if unjoined_lr_loss else 1) - x * targets
     return tr.mean(losses, axis=-1) if x.ndim else losses
 
 
@@ -89,7 +87,7 @@ def sigmoid_cross_entropy(
 @rounded_once
 def weighted_sigmoid_cross_entropy(x: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     alike(x, targets, weights)
-    return tr.mean((activation.softplus(x) - x * targets) * weights, axis=-1)
+    return tr.mean((softplus(x) - x * targets) * weights, axis=-1)
 
 
 @operator("AveragedLoss")

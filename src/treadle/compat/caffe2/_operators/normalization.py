@@ -3,13 +3,10 @@
 import math
 
 import treadle as tr
-from treadle._errors import ArgumentError
-from treadle._graph.sizes import greatest
-from treadle._tensor.neural import normalization
-from treadle._tensor.neural.common import per_channel
-from treadle._tensor.neural.tables import Ratio
-from treadle._tensor.tensor import Tensor
-from treadle.compat.caffe2._operators.common import axis_of, channels_first, in_order, matrix_at, vector
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, along, normalization, sizes, tables
+from treadle.compat.caffe2._operators.common import channels_first, in_order, matrix_at, vector
 from treadle.compat.caffe2._operators.registry import ALL, FIRST, operator
 
 _SMALLEST_NORM = 1e-12
@@ -41,7 +38,7 @@ def batch_norm(
         in_order(normalization.batch_norm(x, scale, bias, epsilon), order),
         normalization.moving_average(mean, centre, 1 - momentum),
         normalization.moving_average(
-            variance, spread * Ratio(count, greatest(count - 1, 1)).value, 1 - momentum
+            variance, spread * tables.Ratio(count, sizes.greatest(count - 1, 1)).value, 1 - momentum
         ),
         centre,
         tr.rsqrt(spread + epsilon),
@@ -98,7 +95,8 @@ def affine_channel(
     x: Tensor, scale: Tensor, bias: Tensor, *, order: str = "NCHW", is_learnable: int = 0
 ) -> Tensor:
     x = channels_first(x, order)
-    return in_order(x * per_channel("the scale", scale, x) + per_channel("the bias", bias, x), order)
+    scale, bias = vector("the scale", scale, x.shape[1]), vector("the bias", bias, x.shape[1])
+    return in_order(x * along(scale, 1, x.ndim) + along(bias, 1, x.ndim), order)
 
 
 @operator("LRN")
@@ -111,9 +109,9 @@ def local_response_norm(
 
 @operator("Normalize")
 def normalize(x: Tensor, *, axis: int = -1) -> Tensor:
-    return normalization.unit(x, (axis_of(axis, x.ndim),), 2, _SMALLEST_NORM)
+    return F.normalize(x, 2, axis, _SMALLEST_NORM)
 
 
 @operator("NormalizeL1")
 def normalize_by_sum(x: Tensor, *, axis: int = -1) -> Tensor:
-    return normalization.unit(x, (axis_of(axis, x.ndim),), 1, _SMALLEST_NORM)
+    return F.normalize(x, 1, axis, _SMALLEST_NORM)

@@ -5,12 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import treadle as tr
-from treadle._errors import ArgumentError
-from treadle._graph.windows import Window
-from treadle._tensor.neural import pooling, windows
-from treadle._tensor.neural.arithmetic import extremum
-from treadle._tensor.neural.common import spatial_axes
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._engine import ArgumentError, Window, arithmetic, pooling, windows
 from treadle.compat.caffe2._operators.common import channels_first, in_order
 from treadle.compat.caffe2._operators.registry import operator
 from treadle.compat.caffe2._operators.windows import Geometry
@@ -36,7 +32,7 @@ def max_pool(x: Tensor, *, global_pooling: int = 0, at: Geometry) -> Tensor:
     x = channels_first(x, at.order)
     window = _window(x, at, global_pooling)
     if global_pooling:
-        return in_order(extremum(tr.max, x, spatial_axes(x)), at.order)
+        return in_order(arithmetic.extremum(tr.max, x, tuple(range(2, x.ndim))), at.order)
 
     def pooled(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         y = pooling.max_pool(x, window)
@@ -58,7 +54,7 @@ def average_pool(x: Tensor, *, global_pooling: int = 0, count_include_pad: int =
     x = channels_first(x, at.order)
     window = _window(x, at, global_pooling)
     if global_pooling:
-        return in_order(pooling.global_average_pool(x), at.order)
+        return in_order(tr.mean(x, tuple(range(2, x.ndim)), keepdims=True), at.order)
     return in_order(pooling.average_pool(x, window, False, bool(count_include_pad)), at.order)
 
 

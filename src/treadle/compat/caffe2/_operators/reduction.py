@@ -5,13 +5,9 @@ import math
 from collections.abc import Callable
 
 import treadle as tr
-from treadle._errors import ArgumentError
-from treadle._graph import dtypes
-from treadle._tensor.functions.primitives import widened
-from treadle._tensor.neural import normalization
-from treadle._tensor.neural.arithmetic import extremum
-from treadle._tensor.neural.common import along, rounded_once
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS, NUMBERS
+from treadle.compat._engine import ArgumentError, along, arithmetic, normalization, rounded_once, widened
 from treadle.compat.caffe2._operators.common import as_matrix, axis_of, integer, vector
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, Ints, operator
 
@@ -34,16 +30,16 @@ def _reduced(fold: Fold, x: Tensor, axes: Ints, keepdims: int) -> Tensor:
 
 
 def _over_axes(name: str, fold: Fold) -> None:
-    @operator(name, accepts=dtypes.NUMBERS)
+    @operator(name, accepts=NUMBERS)
     def reduce(x: Tensor, *, axes: Ints = (), keepdims: int = 1) -> Tensor:
         return _reduced(fold, x, axes, keepdims)
 
 
-_maximum = functools.partial(extremum, tr.max)
+_maximum = functools.partial(arithmetic.extremum, tr.max)
 _over_axes("ReduceSum", _sum)
 _over_axes("ReduceMean", _mean)
 _over_axes("ReduceMax", _maximum)
-_over_axes("ReduceMin", functools.partial(extremum, tr.min))
+_over_axes("ReduceMin", functools.partial(arithmetic.extremum, tr.min))
 _over_axes("ReduceL1", functools.partial(normalization.norm, power=1))
 _over_axes("ReduceL2", functools.partial(normalization.norm, power=2))
 
@@ -69,7 +65,7 @@ def moments(x: Tensor, *, axes: Ints = (), keepdims: int = 1) -> list[Tensor]:
 def _over_end(name: str, fold: Fold, axis: int) -> None:
     """Seen as a matrix, the input loses its rows (the front, axis 0) or its columns."""
 
-    @operator(name, accepts=dtypes.NUMBERS, gradient=FIRST)
+    @operator(name, accepts=NUMBERS, gradient=FIRST)
     def reduce(x: Tensor, lengths: Tensor | None = None, *, num_reduce_dim: int = 1) -> Tensor:
         if not 0 <= num_reduce_dim <= x.ndim:
             raise ArgumentError(f"num_reduce_dim is {num_reduce_dim}, but the input has shape {x.shape}")
@@ -79,7 +75,8 @@ def _over_end(name: str, fold: Fold, axis: int) -> None:
             return tr.astype(fold(matrix, (axis,)), x.dtype).reshape(shape)
         lengths = along(vector("the lengths", lengths, math.prod(shape)), 1 - axis, 2)
         counted = along(tr.arange(matrix.shape[axis]), axis, 2) < lengths
-        masked = tr.where(counted, matrix, dtypes.limits(x.dtype)[0] if fold is _maximum else 0)
+        lowest = -math.inf if x.dtype in FLOATS else tr.iinfo(x.dtype).min
+        masked = tr.where(counted, matrix, lowest if fold is _maximum else 0)
         y = _sum(widened(masked), (axis,)) / lengths if fold is _mean else fold(masked, (axis,))
         return tr.astype(y, x.dtype).reshape(shape)
 
@@ -90,7 +87,7 @@ for _axis, _end in enumerate(("Front", "Back")):
     _over_end(f"Reduce{_end}Max", _maximum, _axis)
 
 
-@operator("SumElements", "SumElementsInt", accepts=dtypes.NUMBERS)
+@operator("SumElements", "SumElementsInt", accepts=NUMBERS)
 def sum_elements(x: Tensor, *, average: int = 0) -> Tensor:
     return _reduced(_mean if average else _sum, x, (), keepdims=0)
 
@@ -110,17 +107,17 @@ def sum_powers(x: Tensor, *, p: int = 2, average: int = 0) -> Tensor:
     return sum_elements(abs(x) if p == 1 else x * x, average=average).reshape(1)
 
 
-@operator("ArgMax", accepts=dtypes.NUMBERS, gradient=NONE)
+@operator("ArgMax", accepts=NUMBERS, gradient=NONE)
 def argmax(x: Tensor, *, axis: int = -1, keepdims: int = 1) -> Tensor:
     return tr.argmax(x, axis=axis, keepdims=bool(keepdims))
 
 
-@operator("ArgMin", accepts=dtypes.NUMBERS, gradient=NONE)
+@operator("ArgMin", accepts=NUMBERS, gradient=NONE)
 def argmin(x: Tensor, *, axis: int = -1, keepdims: int = 1) -> Tensor:
     return tr.argmin(x, axis=axis, keepdims=bool(keepdims))
 
 
-@operator("TopK", accepts=dtypes.NUMBERS, gradient=FIRST)
+@operator("TopK", accepts=NUMBERS, gradient=FIRST)
 def top_k(x: Tensor, count: Tensor | None = None, *, k: int = -1, axis: int = -1) -> list[Tensor]:
     k = k if count is None else integer("k", count)
     if k < 1:

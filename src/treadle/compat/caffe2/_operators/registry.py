@@ -10,11 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from treadle._errors import ArgumentError, DTypeError, UnsupportedError
-from treadle._graph import dtypes
-from treadle._graph.dtypes import DType
-from treadle._schema import Dialect, Reader, Schema
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import ArgumentError, Dialect, DType, DTypeError, Reader, Schema, UnsupportedError
 from treadle.compat.caffe2._messages import read_argument
 from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.random import Generator
@@ -98,7 +96,7 @@ ALL, FIRST, NONE = slice(None), slice(1), slice(0)
 
 def operator(
     *names: str,
-    accepts: Sequence[DType] = dtypes.FLOATS,
+    accepts: Sequence[DType] = FLOATS,
     gradient: slice | Callable[[Mapping[str, Any]], slice] = ALL,
     rows: int | None = None,
     random: bool = False,

@@ -4,9 +4,9 @@ import itertools
 import math
 
 import treadle as tr
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph import dtypes
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import ANY
+from treadle.compat._engine import ArgumentError, ShapeError
 from treadle.compat.caffe2._operators.common import as_matrix, axis_of, integer, integers, same_dtype
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, Call, Ints, operator
 
@@ -18,23 +18,23 @@ def _either(name: str, stated: Ints | None, given: Tensor | None) -> Ints | None
     return stated if given is None else integers(name, given)
 
 
-@operator("StopGradient", accepts=dtypes.ALL, gradient=NONE)
-@operator("Copy", "Alias", "EnsureCPUOutput", "CopyFromCPUInput", "EnsureDense", accepts=dtypes.ALL)
+@operator("StopGradient", accepts=ANY, gradient=NONE)
+@operator("Copy", "Alias", "EnsureCPUOutput", "CopyFromCPUInput", "EnsureDense", accepts=ANY)
 def copy(x: Tensor) -> Tensor:
     return x
 
 
-@operator("Shape", accepts=dtypes.ALL, gradient=NONE)
+@operator("Shape", accepts=ANY, gradient=NONE)
 def shape_of(x: Tensor, *, axes: Ints = ()) -> Tensor:
     return tr.asarray([x.shape[axis_of(axis, x.ndim)] for axis in axes or range(x.ndim)], tr.int64)
 
 
-@operator("Size", accepts=dtypes.ALL, gradient=NONE)
+@operator("Size", accepts=ANY, gradient=NONE)
 def size_of(x: Tensor) -> Tensor:
     return tr.asarray(x.size, tr.int64)
 
 
-@operator("Reshape", accepts=dtypes.ALL, gradient=FIRST)
+@operator("Reshape", accepts=ANY, gradient=FIRST)
 def reshape(x: Tensor, sizes: Tensor | None = None, *, shape: Ints | None = None) -> list[Tensor]:
     if (shape := _either("shape", shape, sizes)) is None:
         raise ArgumentError("it needs a shape, as an argument or as a second input")
@@ -44,31 +44,31 @@ def reshape(x: Tensor, sizes: Tensor | None = None, *, shape: Ints | None = None
     return [x.reshape(wanted), shape_of(x)]
 
 
-@operator("ResizeLike", accepts=dtypes.ALL, gradient=FIRST)
+@operator("ResizeLike", accepts=ANY, gradient=FIRST)
 def resize_like(x: Tensor, like: Tensor) -> Tensor:
     return x.reshape(like.shape)
 
 
-@operator("Flatten", accepts=dtypes.ALL)
+@operator("Flatten", accepts=ANY)
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     if not 0 <= axis <= x.ndim:
         raise ArgumentError(f"axis must be from 0 to {x.ndim}, not {axis}")
     return as_matrix(x, axis)
 
 
-@operator("FlattenToVec", accepts=dtypes.ALL)
+@operator("FlattenToVec", accepts=ANY)
 def to_vector(x: Tensor) -> Tensor:
     return x.reshape(x.size)
 
 
-@operator("PrependDim", accepts=dtypes.ALL)
+@operator("PrependDim", accepts=ANY)
 def prepend_axis(x: Tensor, *, dim_size: int) -> Tensor:
     if not x.ndim or dim_size < 1 or x.shape[0] % dim_size:
         raise ShapeError(f"dim_size {dim_size} does not divide the first axis of {x.shape}")
     return x.reshape(dim_size, x.shape[0] // dim_size, *x.shape[1:])
 
 
-@operator("MergeDim", accepts=dtypes.ALL)
+@operator("MergeDim", accepts=ANY)
 def merge_axes(x: Tensor) -> Tensor:
     return x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
 
@@ -79,32 +79,32 @@ def _distinct(dims: Ints) -> Ints:
     return tuple(sorted(set(dims)))
 
 
-@operator("Squeeze", accepts=dtypes.ALL)
+@operator("Squeeze", accepts=ANY)
 def squeeze(x: Tensor, *, dims: Ints) -> Tensor:
     return tr.squeeze(x, axis=_distinct(dims))
 
 
-@operator("ExpandDims", accepts=dtypes.ALL)
+@operator("ExpandDims", accepts=ANY)
 def expand_dims(x: Tensor, *, dims: Ints) -> Tensor:
     for axis in _distinct(dims):
         x = tr.expand_dims(x, axis=axis)
     return x
 
 
-@operator("Transpose", accepts=dtypes.ALL)
+@operator("Transpose", accepts=ANY)
 def transpose(x: Tensor, *, axes: Ints = ()) -> Tensor:
     if axes and sorted(axes) != list(range(x.ndim)):
         raise ArgumentError(f"axes must hold each of 0 to {x.ndim - 1} once, not {list(axes)}")
     return tr.permute_dims(x, axes or tuple(reversed(range(x.ndim))))
 
 
-@operator("Expand", accepts=dtypes.ALL, gradient=FIRST)
+@operator("Expand", accepts=ANY, gradient=FIRST)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     sizes = tuple(1 if size == -1 else size for size in integers("the shape", shape))
     return tr.broadcast_to(x, tr.broadcast_shapes(x.shape, sizes))
 
 
-@operator("Tile", accepts=dtypes.ALL, gradient=FIRST)
+@operator("Tile", accepts=ANY, gradient=FIRST)
 def tile(
     x: Tensor, count: Tensor | None = None, place: Tensor | None = None, *, tiles: int = 1, axis: int = 0
 ) -> Tensor:
@@ -113,7 +113,7 @@ def tile(
     return tr.tile(x, tuple(tiles if other == axis else 1 for other in range(x.ndim)))
 
 
-@operator("NumpyTile", accepts=dtypes.ALL, gradient=FIRST)
+@operator("NumpyTile", accepts=ANY, gradient=FIRST)
 def numpy_tile(x: Tensor, repeats: Tensor) -> Tensor:
     if repeats.shape != (x.ndim,):
         raise ShapeError(f"repeats has shape {repeats.shape}, but needs a count for each axis of {x.shape}")
@@ -128,7 +128,7 @@ def _joining_axis(axis: int | None, order: str | None, rank: int) -> int:
     return axis_of(order.index("C") if axis is None else axis, rank)
 
 
-@operator("Concat", "DepthConcat", accepts=dtypes.ALL)
+@operator("Concat", "DepthConcat", accepts=ANY)
 def concat(
     first: Tensor, *others: Tensor, axis: int | None = None, order: str | None = None, add_axis: int = 0
 ) -> list[Tensor]:
@@ -138,7 +138,7 @@ def concat(
     return [tr.concat(pieces, axis=axis), tr.asarray([x.shape[axis] for x in pieces], tr.int32)]
 
 
-@operator("Split", "DepthSplit", accepts=dtypes.ALL, gradient=FIRST)
+@operator("Split", "DepthSplit", accepts=ANY, gradient=FIRST)
 def split(
     x: Tensor,
     sizes: Tensor | None = None,
@@ -157,7 +157,7 @@ def split(
     return [tr.squeeze(piece, axis=axis) for piece in pieces] if add_axis else pieces
 
 
-@operator("Slice", accepts=dtypes.ALL, gradient=FIRST)
+@operator("Slice", accepts=ANY, gradient=FIRST)
 def cut(
     x: Tensor, first: Tensor | None = None, last: Tensor | None = None, *, starts: Ints = (), ends: Ints = ()
 ) -> Tensor:

@@ -3,20 +3,19 @@
 from collections.abc import Callable
 
 import treadle as tr
-from treadle._errors import ArgumentError, UnsupportedError
-from treadle._graph import dtypes
-from treadle._tensor.neural import updates
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._dtypes import INTEGERS
+from treadle.compat._engine import ArgumentError, UnsupportedError, updates
 from treadle.compat.caffe2._operators.common import alike, scalar
 from treadle.compat.caffe2._operators.registry import NONE, operator
 
 
-@operator("Iter", accepts=dtypes.INTEGERS, gradient=NONE)
+@operator("Iter", accepts=INTEGERS, gradient=NONE)
 def count_up(count: Tensor) -> Tensor:
     return count + 1
 
 
-@operator("LearningRate", accepts=dtypes.INTEGERS, gradient=NONE)
+@operator("LearningRate", accepts=INTEGERS, gradient=NONE)
 def learning_rate(
     count: Tensor,
     *,

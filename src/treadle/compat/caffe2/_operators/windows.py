@@ -2,11 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph.node import Shape
-from treadle._graph.windows import Window
-from treadle._limits import check_window
-from treadle._tensor.neural import windows
+from treadle.compat._engine import ArgumentError, Shape, ShapeError, Window, limits, windows
 from treadle.compat.caffe2._operators.registry import Ints
 
 EXPLICIT, VALID, SAME, CAFFE = range(4)
@@ -74,7 +70,7 @@ class Geometry(Padding):
             per_axis("dilation", rank, 1, self.dilation, self.dilations, self.dilation_h, self.dilation_w),
             padding,
         )
-        check_window(window.span, window.padding)
+        limits.check_window(window.span, window.padding)
         return window
 
     def padded(self, window: Window, spatial: Shape) -> Window:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from treadle._errors import ArgumentError, ArgumentTypeError, SpellingError
+from treadle.compat._engine import ArgumentError, ArgumentTypeError, SpellingError
 from treadle.compat.caffe2._backward import Backward, Gradient, GradientSlice
 from treadle.compat.caffe2._differentiation import differentiable
 from treadle.compat.caffe2._messages import blob_name, make_argument

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 import treadle as tr
-from treadle._errors import ArgumentError
-from treadle._storage import Array
+from treadle.compat._engine import ArgumentError, Array
 from treadle.compat.caffe2._backward import Gradient, GradientSlice
 from treadle.compat.caffe2._errors import EnforceError
 from treadle.compat.caffe2._workspace import Workspace

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from treadle._errors import ArgumentError, SpellingError, UnsupportedError
+from treadle.compat._engine import ArgumentError, SpellingError, UnsupportedError
 from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._errors import MissingBlobError
 from treadle.compat.caffe2._messages import as_net, blob_name, data_type_of

@@ -13,7 +13,7 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
-from treadle._storage import Array
+from treadle.compat._engine import Array
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._program import REFERENCE
 from treadle.compat.caffe2.proto import caffe2_pb2

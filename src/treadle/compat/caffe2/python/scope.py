@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-from treadle._errors import ArgumentTypeError
-from treadle._tensor.modes import changed
+from treadle.compat._engine import ArgumentTypeError, changed
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2.proto import caffe2_pb2
 

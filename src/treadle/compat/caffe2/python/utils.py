@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from treadle._storage import Array
+from treadle.compat._engine import Array
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._messages import make_argument as MakeArgument
 from treadle.compat.caffe2._messages import make_tensor as NumpyArrayToCaffe2Tensor

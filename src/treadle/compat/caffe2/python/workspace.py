@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from treadle._backends import is_available
-from treadle._errors import ArgumentTypeError
+import treadle as tr
+from treadle.compat._engine import ArgumentTypeError
 from treadle.compat._gaps import explain_module, module_of
 from treadle.compat.caffe2 import _workspace
 from treadle.compat.caffe2._differentiation import SAVED
@@ -29,7 +29,7 @@ __all__ = [
 ]
 # fmt: on
 
-has_gpu_support = has_cuda_support = is_available("cuda")
+has_gpu_support = has_cuda_support = "cuda" in tr.__array_namespace_info__().devices()
 has_hip_support = False
 GpuDeviceType = caffe2_pb2.CUDA
 C = module_of(f"{__name__}.C", {"Workspace": Workspace})

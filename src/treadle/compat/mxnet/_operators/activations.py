@@ -4,23 +4,20 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from treadle import random
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.functions.arguments import as_axes, as_axis
-from treadle._tensor.functions.primitives import positions, widened
-from treadle._tensor.neural import activation
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor, random
+from treadle.compat._engine import along, as_axes, as_axis, widened
 from treadle.compat.mxnet._modes import is_training
 from treadle.compat.mxnet._operators.table import DType, Ints, operator, require, vectors
 from treadle.compat.mxnet._operators.unary import softsign
 from treadle.compat.mxnet.base import MXNetError
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": activation.relu,
-    "sigmoid": activation.sigmoid,
-    "tanh": xp.tanh,
-    "softrelu": activation.softplus,
+    "relu": F.relu,
+    "sigmoid": tr.sigmoid,
+    "tanh": tr.tanh,
+    "softrelu": lambda x: tr.logaddexp(x, 0.0),
     "softsign": softsign,
 }
 
@@ -28,6 +25,10 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 @operator("Activation")
 def activate(data: Tensor, *, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]) -> Tensor:
     return _ACTIVATIONS[act_type](data)
+
+
+def _leaky(x: Tensor, slope: Tensor | float) -> Tensor:
+    return tr.where(x > 0, x, x * slope)
 
 
 @operator("LeakyReLU", implied=lambda given: vectors("gamma") if given["act_type"] == "prelu" else {})
@@ -42,29 +43,27 @@ def leaky_relu(
 ) -> Tensor:
     match act_type:
         case "elu":
-            return activation.elu(data, slope)
+            return F.elu(data, slope)
         case "selu":
-            return activation.elu(data, activation.SELU_ALPHA, activation.SELU_SCALE)
+            return F.selu(data)
         case "gelu":
-            return activation.gelu(data)
+            return F.gelu(data)
         case "prelu":
             if gamma is None:
                 raise MXNetError("prelu needs gamma")
             lead = (1,) if gamma.ndim == 1 < data.ndim else ()  # a vector is for the channels
             rest = (1,) * (data.ndim - len(lead) - gamma.ndim)
-            return activation.leaky_relu(data, gamma.reshape(*lead, *gamma.shape, *rest))
+            return _leaky(data, gamma.reshape(*lead, *gamma.shape, *rest))
         case "rrelu" if is_training():
-            return activation.leaky_relu(
-                data, random.uniform(lower_bound, upper_bound, data.shape, data.dtype)
-            )
+            return _leaky(data, random.uniform(lower_bound, upper_bound, data.shape, data.dtype))
         case "rrelu":
-            return activation.leaky_relu(data, (lower_bound + upper_bound) / 2)
-    return activation.leaky_relu(data, slope)
+            return _leaky(data, (lower_bound + upper_bound) / 2)
+    return _leaky(data, slope)
 
 
 def _scores(data: Tensor, temperature: float | None, dtype: DType | None) -> Tensor:
     """Widened, since a low temperature would overflow a half type."""
-    data = widened(data if dtype is None else cast(data, dtype))
+    data = widened(data if dtype is None else tr.astype(data, dtype))
     return data if temperature in (None, 1) else data / temperature
 
 
@@ -83,11 +82,11 @@ def softmax(
     require(bool(use_length) == (length is not None), "use_length and length go together")
     dtype = data.dtype if dtype is None else dtype
     if length is None:
-        return cast(activation.softmax(scores, axis), dtype)
+        return tr.astype(F.softmax(scores, axis), dtype)
     length = length.reshape(*data.shape[:axis], 1, *data.shape[axis + 1 :])
-    inside = positions(data.shape, axis) < length
-    beyond = xp.where(length > 0, -math.inf, xp.zeros((), scores.dtype))  # a line of only -inf would give NaN
-    return cast(xp.where(inside, activation.softmax(xp.where(inside, scores, beyond), axis), 0), dtype)
+    inside = along(tr.arange(data.shape[axis]), axis, data.ndim) < length
+    beyond = tr.where(length > 0, -math.inf, tr.zeros((), scores.dtype))  # a line of only -inf would give NaN
+    return tr.astype(tr.where(inside, F.softmax(tr.where(inside, scores, beyond), axis), 0), dtype)
 
 
 @operator("softmin")
@@ -112,8 +111,8 @@ def log_softmax(
     use_length: bool | None = False,
 ) -> Tensor:
     require(not use_length, "use_length applies only to softmax")
-    logs = activation.log_softmax(_scores(data, temperature, dtype), as_axis("axis", axis, data.ndim))
-    return cast(logs, data.dtype if dtype is None else dtype)
+    logs = F.log_softmax(_scores(data, temperature, dtype), as_axis("axis", axis, data.ndim))
+    return tr.astype(logs, data.dtype if dtype is None else dtype)
 
 
 @operator("SoftmaxActivation")
@@ -131,4 +130,4 @@ def dropout(
         return data.copy()
     shared = as_axes("axes", axes, data.ndim)
     shape = tuple(1 if axis in shared else size for axis, size in enumerate(data.shape))
-    return activation.drop(data, random.bernoulli(1 - p, shape), p)
+    return tr.where(random.bernoulli(1 - p, shape), data * (1 / (1 - p) if p < 1 else 0), 0)

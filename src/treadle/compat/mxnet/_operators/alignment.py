@@ -2,12 +2,10 @@
 
 from typing import Literal
 
-from treadle._tensor import functions as xp
-from treadle._tensor.control import scan
-from treadle._tensor.conversion import cast
-from treadle._tensor.neural import activation
-from treadle._tensor.neural.common import widen
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import widened
 from treadle.compat.mxnet._operators.indexing import whole
 from treadle.compat.mxnet._operators.table import operator, require
 
@@ -16,7 +14,7 @@ _IMPOSSIBLE = -1e30
 
 
 def _shifted(paths: Tensor, steps: int) -> Tensor:
-    return xp.pad(paths, [(0, 0), (steps, 0)], constant_values=_IMPOSSIBLE)[:, :-steps]
+    return tr.pad(paths, [(0, 0), (steps, 0)], constant_values=_IMPOSSIBLE)[:, :-steps]
 
 
 @operator("CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss", mixed=True)
@@ -46,25 +44,25 @@ def ctc_loss(
     )
     (batch, most), labels = label.shape, whole(label)
     blank, padding = (0, 0) if blank_label == "first" else (data.shape[2] - 1, -1)
-    lengths = xp.sum(xp.cumprod(labels != padding, 1), 1) if label_lengths is None else whole(label_lengths)
+    lengths = tr.sum(tr.cumprod(labels != padding, 1), 1) if label_lengths is None else whole(label_lengths)
     # A path moves through the labels with a blank around each, and may skip a blank between unequal ones.
-    states = xp.full((batch, 2 * most + 1), blank)
-    states[:, 1::2] = xp.where(xp.arange(most) < lengths[:, None], labels, blank)
-    may_skip = states != xp.roll(states, 2, 1)
-    scores = widen(data)
+    states = tr.full((batch, 2 * most + 1), blank)
+    states[:, 1::2] = tr.where(tr.arange(most) < lengths[:, None], labels, blank)
+    may_skip = states != tr.roll(states, 2, 1)
+    scores = widened(data)
     if data_lengths is not None:  # whatever the padding holds, it gets no gradient
-        scores = xp.where(xp.arange(data.shape[0])[:, None, None] < data_lengths[:, None], scores, 0)
-    emissions = xp.take_along_axis(activation.log_softmax(scores, 2), states[None], 2)
-    places = xp.arange(2 * most + 1)
-    paths = xp.where(places < 2, emissions[0], _IMPOSSIBLE)
+        scores = tr.where(tr.arange(data.shape[0])[:, None, None] < data_lengths[:, None], scores, 0)
+    emissions = tr.take_along_axis(F.log_softmax(scores, 2), states[None], 2)
+    places = tr.arange(2 * most + 1)
+    paths = tr.where(places < 2, emissions[0], _IMPOSSIBLE)
 
     def step(paths: Tensor, row: tuple[Tensor, Tensor]) -> tuple[Tensor, None]:
         time, emitted = row
-        skipping = xp.where(may_skip, _shifted(paths, 2), _IMPOSSIBLE)
-        longer = xp.logaddexp(xp.logaddexp(paths, _shifted(paths, 1)), skipping) + emitted
-        return longer if data_lengths is None else xp.where(time < data_lengths[:, None], longer, paths), None
+        skipping = tr.where(may_skip, _shifted(paths, 2), _IMPOSSIBLE)
+        longer = tr.logaddexp(tr.logaddexp(paths, _shifted(paths, 1)), skipping) + emitted
+        return longer if data_lengths is None else tr.where(time < data_lengths[:, None], longer, paths), None
 
-    paths, _ = scan(step, paths, (xp.arange(1, data.shape[0]), emissions[1:]))
+    paths, _ = tr.scan(step, paths, (tr.arange(1, data.shape[0]), emissions[1:]))
     finished = (places + 1) // 2 == lengths[:, None]
-    likelihood = xp.logsumexp(xp.where(finished, paths, _IMPOSSIBLE), 1)
-    return cast(xp.where(likelihood > _IMPOSSIBLE / 2, -likelihood, 0), data.dtype)
+    likelihood = tr.logsumexp(tr.where(finished, paths, _IMPOSSIBLE), 1)
+    return tr.astype(tr.where(likelihood > _IMPOSSIBLE / 2, -likelihood, 0), data.dtype)

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from treadle._graph import dtypes
-from treadle._graph.sizes import Size
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.modes import RECORDING
-from treadle._tensor.neural.arithmetic import divide
-from treadle._tensor.neural.common import rounded_once
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS, INTEGERS
+from treadle.compat._engine import arithmetic, is_taped, rounded_once, sizes
 from treadle.compat.mxnet._operators.table import DType, operator, require
 
 Binary = Callable[[Any, Any], Tensor]
@@ -22,31 +18,27 @@ Binary = Callable[[Any, Any], Tensor]
 
 def scalar_as(value: float, dtype: DType) -> Any:
     """A Python number as an array of `dtype` sees it: for integers, truncated and wrapped."""
-    if dtypes.is_float(dtype):
-        return value if type(value) is Size else float(value)
-    if dtype == dtypes.bool_:
+    if dtype in FLOATS:
+        return value if type(value) is sizes.Size else float(value)
+    if dtype == tr.bool:
         return bool(value)
     require(math.isfinite(value), f"{value} has no value in {dtype}")
     return np.array(int(value) % 2**64, np.uint64).astype(dtype).item()
 
 
-def is_taped(*operands: Any) -> bool:
-    return RECORDING.get() and any(isinstance(x, Tensor) and x.requires_grad for x in operands)
-
-
 def _modulo(lhs: Any, rhs: Any) -> Tensor:
-    return xp.where(rhs == 0, 0, xp.remainder(lhs, rhs))
+    return tr.where(rhs == 0, 0, tr.remainder(lhs, rhs))
 
 
 def _power(lhs: Any, rhs: Any) -> Tensor:
     if type(rhs) is int and rhs < 0:
-        return xp.pow(cast(lhs, dtypes.float64), rhs)
-    return xp.pow(lhs, rhs)
+        return tr.pow(tr.astype(lhs, tr.float64), rhs)
+    return tr.pow(lhs, rhs)
 
 
 def held(x: Tensor, where: Tensor) -> Tensor:
     """`x`, with no gradient at some of its elements."""
-    return xp.where(where, x.detach(), x) if is_taped(x) else x
+    return tr.where(where, x.detach(), x) if is_taped(x) else x
 
 
 def _extreme(choose: Binary, wins: Binary, lhs: Any, rhs: Any) -> Tensor:
@@ -54,7 +46,7 @@ def _extreme(choose: Binary, wins: Binary, lhs: Any, rhs: Any) -> Tensor:
     y = choose(lhs, rhs)
     if not is_taped(lhs, rhs):
         return y
-    return xp.where(wins(lhs, rhs), lhs, xp.where(wins(rhs, lhs), rhs, y.detach()))
+    return tr.where(wins(lhs, rhs), lhs, tr.where(wins(rhs, lhs), rhs, y.detach()))
 
 
 def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same_shape: str) -> None:
@@ -62,7 +54,7 @@ def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same
 
     @operator(f"broadcast_{broadcast or name}", f"broadcast_{name}")
     def broadcasting(lhs: Tensor, rhs: Tensor) -> Tensor:
-        return cast(function(lhs, rhs), lhs.dtype)
+        return tr.astype(function(lhs, rhs), lhs.dtype, copy=False)
 
     @operator(*same_shape, f"_{name}", f"_{legacy}")
     def elementwise(lhs: Tensor, rhs: Tensor) -> Tensor:
@@ -73,31 +65,31 @@ def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same
 
     @operator(f"_{name}_scalar", f"_{legacy}Scalar")
     def on_the_right(data: Tensor, *, scalar: float = 1) -> Tensor:
-        return cast(function(data, scalar_as(scalar, data.dtype)), data.dtype)
+        return tr.astype(function(data, scalar_as(scalar, data.dtype)), data.dtype, copy=False)
 
     @operator(f"_r{name}_scalar", f"_R{legacy}Scalar")
     def on_the_left(data: Tensor, *, scalar: float = 1) -> Tensor:
-        return cast(function(scalar_as(scalar, data.dtype), data), data.dtype)
+        return tr.astype(function(scalar_as(scalar, data.dtype), data), data.dtype, copy=False)
 
 
-_family(xp.add, "plus", "Plus", "add", "elemwise_add", "_add", "_grad_add")
-_family(xp.subtract, "minus", "Minus", "sub", "elemwise_sub", "_sub")
-_family(xp.multiply, "mul", "Mul", "mul", "elemwise_mul")
-_family(divide, "div", "Div", "div", "elemwise_div")
+_family(tr.add, "plus", "Plus", "add", "elemwise_add", "_add", "_grad_add")
+_family(tr.subtract, "minus", "Minus", "sub", "elemwise_sub", "_sub")
+_family(tr.multiply, "mul", "Mul", "mul", "elemwise_mul")
+_family(arithmetic.divide, "div", "Div", "div", "elemwise_div")
 _family(_modulo, "mod", "Mod")
 _family(_power, "power", "Power")
-_family(functools.partial(_extreme, xp.maximum, xp.greater_equal), "maximum", "Maximum")
-_family(functools.partial(_extreme, xp.minimum, xp.less_equal), "minimum", "Minimum")
-_family(xp.hypot, "hypot", "Hypot")
-_family(xp.equal, "equal", "Equal")
-_family(xp.not_equal, "not_equal", "NotEqual")
-_family(xp.greater, "greater", "Greater")
-_family(xp.greater_equal, "greater_equal", "GreaterEqual")
-_family(xp.less, "lesser", "Lesser")
-_family(xp.less_equal, "lesser_equal", "LesserEqual")
-_family(lambda lhs, rhs: xp.logical_and(lhs != 0, rhs != 0), "logical_and", "LogicalAnd")
-_family(lambda lhs, rhs: xp.logical_or(lhs != 0, rhs != 0), "logical_or", "LogicalOr")
-_family(lambda lhs, rhs: xp.logical_xor(lhs != 0, rhs != 0), "logical_xor", "LogicalXor")
+_family(functools.partial(_extreme, tr.maximum, tr.greater_equal), "maximum", "Maximum")
+_family(functools.partial(_extreme, tr.minimum, tr.less_equal), "minimum", "Minimum")
+_family(tr.hypot, "hypot", "Hypot")
+_family(tr.equal, "equal", "Equal")
+_family(tr.not_equal, "not_equal", "NotEqual")
+_family(tr.greater, "greater", "Greater")
+_family(tr.greater_equal, "greater_equal", "GreaterEqual")
+_family(tr.less, "lesser", "Lesser")
+_family(tr.less_equal, "lesser_equal", "LesserEqual")
+_family(lambda lhs, rhs: tr.logical_and(lhs != 0, rhs != 0), "logical_and", "LogicalAnd")
+_family(lambda lhs, rhs: tr.logical_or(lhs != 0, rhs != 0), "logical_or", "LogicalOr")
+_family(lambda lhs, rhs: tr.logical_xor(lhs != 0, rhs != 0), "logical_xor", "LogicalXor")
 
 
 @operator("add_n", "ElementWiseSum")
@@ -106,17 +98,19 @@ def add_n(*args: Tensor) -> Tensor:
     require(
         all(x.shape == args[0].shape for x in args), lambda: f"the shapes {[x.shape for x in args]} differ"
     )
-    return functools.reduce(xp.add, args[1:], args[0].copy())
+    return functools.reduce(tr.add, args[1:], args[0].copy())
 
 
 @operator("clip")
 def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
-    lowest, highest = dtypes.limits(data.dtype)
-    low, high = (scalar_as(min(max(bound, lowest), highest), data.dtype) for bound in (a_min, a_max))
+    if data.dtype in INTEGERS:
+        facts = tr.iinfo(data.dtype)
+        a_min, a_max = (min(max(bound, facts.min), facts.max) for bound in (a_min, a_max))
+    low, high = scalar_as(a_min, data.dtype), scalar_as(a_max, data.dtype)
     if not is_taped(data):
-        return xp.minimum(xp.maximum(data, low), high)
-    raised = xp.where(data < low, low, data)  # the gradient passes at both bounds, and at NaN
-    return xp.where(raised > high, high, raised)
+        return tr.minimum(tr.maximum(data, low), high)
+    raised = tr.where(data < low, low, data)  # the gradient passes at both bounds, and at NaN
+    return tr.where(raised > high, high, raised)
 
 
 @operator("where", mixed=True)
@@ -127,4 +121,4 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
         condition.shape in (x.shape, x.shape[:1]),
         lambda: f"the condition has shape {condition.shape}, but needs {x.shape} or {x.shape[:1]}",
     )
-    return xp.where((condition != 0).reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+    return tr.where((condition != 0).reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)

@@ -3,12 +3,9 @@
 import math
 from typing import Literal
 
-from treadle._graph import dtypes
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import asarray, cast
-from treadle._tensor.jit import host_call
-from treadle._tensor.neural import regions
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import regions
 from treadle.compat.mxnet._operators.shapes import image_shape
 from treadle.compat.mxnet._operators.table import Floats, operator, require
 
@@ -33,15 +30,15 @@ def anchors(
     )
     steps = steps if min(steps) > 0 else (1 / height, 1 / width)
     pairs = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    halves = asarray(
+    halves = tr.asarray(
         [(size * height / width * ratio**0.5 / 2, size / ratio**0.5 / 2) for size, ratio in pairs]
     )
     rows, columns = (
-        (xp.arange(n) + shift) * step for n, shift, step in zip((height, width), offsets, steps, strict=True)
+        (tr.arange(n) + shift) * step for n, shift, step in zip((height, width), offsets, steps, strict=True)
     )
-    centres = xp.stack(xp.meshgrid(columns, rows), -1)[:, :, None]
-    boxes = xp.concat([centres - halves, centres + halves], -1).reshape(1, -1, 4)
-    return cast(xp.clip(boxes, 0, 1) if clip else boxes, data.dtype)
+    centres = tr.stack(tr.meshgrid(columns, rows), -1)[:, :, None]
+    boxes = tr.concat([centres - halves, centres + halves], -1).reshape(1, -1, 4)
+    return tr.astype(tr.clip(boxes, 0, 1) if clip else boxes, data.dtype)
 
 
 def _converted(boxes: Tensor, source: str, target: str) -> Tensor:
@@ -50,20 +47,20 @@ def _converted(boxes: Tensor, source: str, target: str) -> Tensor:
     if source == target:
         return boxes
     if target == "corner":
-        return xp.concat([first - second / 2, first + second / 2], -1)
-    return xp.concat([(first + second) / 2, second - first], -1)
+        return tr.concat([first - second / 2, first + second / 2], -1)
+    return tr.concat([(first + second) / 2, second - first], -1)
 
 
 def _overlap(first: Tensor, second: Tensor) -> Tensor:
     """The intersection over the union, of corners that broadcast."""
 
     def area(low: Tensor, high: Tensor) -> Tensor:
-        sides = xp.maximum(high - low, 0)
+        sides = tr.maximum(high - low, 0)
         return sides[..., 0] * sides[..., 1]
 
-    shared = area(xp.maximum(first[..., :2], second[..., :2]), xp.minimum(first[..., 2:], second[..., 2:]))
+    shared = area(tr.maximum(first[..., :2], second[..., :2]), tr.minimum(first[..., 2:], second[..., 2:]))
     union = area(first[..., :2], first[..., 2:]) + area(second[..., :2], second[..., 2:]) - shared
-    return xp.where(shared > 0, shared / union, 0)
+    return tr.where(shared > 0, shared / union, 0)
 
 
 @operator("_contrib_box_iou")
@@ -95,11 +92,11 @@ def box_nms(
     valid = rows[..., score_index] > valid_thresh
     if id_index >= 0:
         valid = valid & (rows[..., id_index] != background_id)
-    scores, order = xp.top_k(xp.where(valid, rows[..., score_index], -math.inf), count)
-    best = xp.take_along_axis(rows, order[..., None], 1)
+    scores, order = tr.top_k(tr.where(valid, rows[..., score_index], -math.inf), count)
+    best = tr.take_along_axis(rows, order[..., None], 1)
     boxes = _converted(best[..., corners].detach(), in_format, "corner")
     labels = (
-        [cast(best[..., id_index].detach(), dtypes.int64)] if id_index >= 0 and not force_suppress else []
+        [tr.astype(best[..., id_index].detach(), tr.int64)] if id_index >= 0 and not force_suppress else []
     )
     operands = (
         count,
@@ -110,10 +107,10 @@ def box_nms(
         -math.inf,
         *labels,
     )
-    found = host_call(regions.suppress, *operands, shape=(scores.size,), dtype=dtypes.int64)
-    marks = xp.zeros(scores.size + 1, dtypes.bool_)  # the spare one takes the -1s
+    found = tr.host_call(regions.suppress, *operands, shape=(scores.size,), dtype=tr.int64)
+    marks = tr.zeros(scores.size + 1, tr.bool)  # the spare one takes the -1s
     marks[found] = True
     alive = marks[:-1].reshape(scores.shape)
     best[..., corners] = _converted(best[..., corners], in_format, out_format)
-    kept = xp.take_along_axis(xp.where(alive[..., None], best, -1), xp.argsort(~alive)[..., None], 1)
-    return xp.pad(kept, [(0, 0), (0, rows.shape[1] - count), (0, 0)], constant_values=-1).reshape(data.shape)
+    kept = tr.take_along_axis(tr.where(alive[..., None], best, -1), tr.argsort(~alive)[..., None], 1)
+    return tr.pad(kept, [(0, 0), (0, rows.shape[1] - count), (0, 0)], constant_values=-1).reshape(data.shape)

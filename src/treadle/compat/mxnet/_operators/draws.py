@@ -4,13 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from treadle import random
-from treadle._graph import dtypes
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor, random
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import choose
 from treadle.compat.mxnet._operators.table import DType, Ints, operator
-from treadle.random._order import choose
 
 _AS_ARRAY = {"loc": "mu", "scale": "sigma"}
 
@@ -23,19 +21,19 @@ def _generalized_negative_binomial(mu: Any, alpha: Any, shape: Ints, dtype: DTyp
     """Poisson counts whose rate has mean `mu` and variance `alpha * mu**2`, which may be zero."""
     fixed = alpha == 0
     spread = alpha + fixed
-    return random.poisson(xp.where(fixed, mu, random.gamma(1 / spread, spread * mu, shape)), shape, dtype)
+    return random.poisson(tr.where(fixed, mu, random.gamma(1 / spread, spread * mu, shape)), shape, dtype)
 
 
 def _enter(name: str, draw: Callable[..., Tensor], *aliases: str, **defaults: float) -> None:
     """`defaults` names the distribution's parameters, so the two signatures are built from it."""
 
-    def of_numbers(*, shape: Ints = (), dtype: DType = dtypes.float32, **parameters: float) -> Tensor:
+    def of_numbers(*, shape: Ints = (), dtype: DType = tr.float32, **parameters: float) -> Tensor:
         return draw(*[parameters[key] for key in defaults], shape, dtype)
 
     def of_arrays(*parameters: Tensor, shape: Ints = (), dtype: DType | None = None) -> Tensor:
         first = parameters[0]
         if dtype is None:
-            dtype = first.dtype if dtypes.is_float(first.dtype) else dtypes.float32
+            dtype = first.dtype if first.dtype in FLOATS else tr.float32
         widened = [x.detach().reshape(x.shape + (1,) * len(shape)) for x in parameters]
         return draw(*widened, first.shape + shape, dtype)
 
@@ -64,7 +62,7 @@ _enter("generalized_negative_binomial", _generalized_negative_binomial, mu=1, al
 
 
 @operator("_random_randint", "random_randint")
-def randint(*, low: int, high: int, shape: Ints = (), dtype: DType = dtypes.int32) -> Tensor:
+def randint(*, low: int, high: int, shape: Ints = (), dtype: DType = tr.int32) -> Tensor:
     return random.integers(low, high, shape, dtype)
 
 
@@ -74,17 +72,17 @@ def randint(*, low: int, high: int, shape: Ints = (), dtype: DType = dtypes.int3
     outputs=lambda given: ["output0", "output1"] if given["get_prob"] else ["output"],
 )
 def multinomial(
-    data: Tensor, *, shape: Ints = (), get_prob: bool = False, dtype: DType = dtypes.int32
+    data: Tensor, *, shape: Ints = (), get_prob: bool = False, dtype: DType = tr.int32
 ) -> list[Tensor]:
     """The last axis holds probabilities. `get_prob` adds the logarithm of each draw's, with its gradient."""
     *batch, count = data.shape
-    weights = cast(data.detach(), dtypes.float64).reshape(*batch, *[1] * len(shape), count)
+    weights = tr.astype(data.detach(), tr.float64).reshape(*batch, *[1] * len(shape), count)
     # MXNet does not normalise: what lies past a total of 1 is never drawn, and the last class takes any lack.
-    drawn = choose(weights, 1 - random.uniform(shape=(*batch, *shape), dtype=dtypes.float64), of_total=False)
+    drawn = choose(weights, 1 - random.uniform(shape=(*batch, *shape), dtype=tr.float64), of_total=False)
     if not get_prob:
-        return [cast(drawn, dtype)]
-    chances = xp.take_along_axis(data, drawn.reshape(*batch, -1)).reshape(drawn.shape)
-    return [cast(drawn, dtype), xp.log(chances)]
+        return [tr.astype(drawn, dtype)]
+    chances = tr.take_along_axis(data, drawn.reshape(*batch, -1)).reshape(drawn.shape)
+    return [tr.astype(drawn, dtype), tr.log(chances)]
 
 
 @operator("_shuffle", "shuffle")

@@ -5,14 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from treadle._graph.dtypes import float32
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.neural import pooling, regions, resize, sampling, tables, windows
-from treadle._tensor.neural.common import rounded_once, widen
-from treadle._tensor.neural.tables import Ratio, Table
-from treadle._tensor.shape_arithmetic import scaled
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import pooling, regions, resize, rounded_once, scaled, tables, windows
 from treadle.compat.mxnet._operators.indexing import whole
 from treadle.compat.mxnet._operators.layers import deconvolution, window_over
 from treadle.compat.mxnet._operators.shapes import image_shape
@@ -44,11 +40,11 @@ def upsample(
         )
         for x in data
     ]
-    return xp.concat(parts, 1) if multi_input_mode == "concat" else functools.reduce(xp.add, parts)
+    return tr.concat(parts, 1) if multi_input_mode == "concat" else functools.reduce(tr.add, parts)
 
 
-def _nearest(old: int, new: int) -> Table | int:
-    times = old and resize.repeats(Ratio(new, old))
+def _nearest(old: int, new: int) -> tables.Table | int:
+    times = old and resize.repeats(tables.Ratio(new, old))
     return times or tables.arange(new) * tables.integer(old) // tables.integer(new)
 
 
@@ -58,7 +54,7 @@ def _resized(mode: str, old: int, size: int, scale: float | None) -> int:
     if scale is None:
         return size
     odd = old % 2 if mode == "odd_scale" else 0
-    return scaled(old - odd, float(np.float32(scale)), float32) + odd
+    return scaled(old - odd, float(np.float32(scale)), tr.float32) + odd
 
 
 @operator("_contrib_BilinearResize2D")
@@ -79,16 +75,16 @@ def bilinear_resize(
         if like is None:
             raise MXNetError("mode 'like' needs a second array")
         (height, width), scale_height, scale_width = image_shape(like)[2:], None, None
-    y = widen(data)
+    y = tr.astype(data, tr.result_type(data, tr.float32))
     for axis, size, scale in ((2, height, scale_height), (3, width, scale_width)):
         old = image_shape(data)[axis]
         new = _resized(mode, old, size, scale)
         if new < 1:
             raise MXNetError(f"an axis cannot be resized to {new}")
-        centres = (tables.arange(new, np.float64) + 0.5) * Ratio(old, new).value - 0.5
+        centres = (tables.arange(new, np.float64) + 0.5) * tables.Ratio(old, new).value - 0.5
         coordinates = resize.corner_to_corner(old, new) if align_corners or new == 1 else centres
         y = resize.interpolate(y, axis, coordinates, resize.Linear())
-    return cast(y, data.dtype)
+    return tr.astype(y, data.dtype)
 
 
 @operator("_contrib_AdaptiveAvgPooling2D")
@@ -100,7 +96,7 @@ def adaptive_average_pool(data: Tensor, *, output_size: Ints = ()) -> Tensor:
 
 @operator("BilinearSampler")
 def bilinear_sampler(data: Tensor, grid: Tensor) -> Tensor:
-    return sampling.grid_sample(data, xp.moveaxis(grid, 1, -1), "linear", "zeros", align_corners=True)
+    return F.grid_sample(data, tr.moveaxis(grid, 1, -1), align_corners=True)
 
 
 @operator("GridGenerator")
@@ -111,13 +107,14 @@ def grid_generator(
     """`data` is six numbers for each image, or how many pixels each point moves, in x and then in y."""
     if transform_type == "affine":
         require(min(target_shape, default=0) > 0, "'affine' needs target_shape")
-        grid = sampling.affine_grid(
-            data.reshape(-1, 2, 3), (data.shape[0], 1, *target_shape), align_corners=True
-        )
-        return xp.moveaxis(grid, -1, 1)
+        grid = F.affine_grid(data.reshape(-1, 2, 3), (data.shape[0], 1, *target_shape), align_corners=True)
+        return tr.moveaxis(grid, -1, 1)
     _, _, height, width = image_shape(data)
-    columns, rows = data[:, 0] + xp.arange(width), data[:, 1] + xp.arange(height)[:, None]
-    return xp.stack([columns / Ratio(width - 1, 2).value, rows / Ratio(height - 1, 2).value], 1) - 1
+    columns, rows = data[:, 0] + tr.arange(width), data[:, 1] + tr.arange(height)[:, None]
+    return (
+        tr.stack([columns / tables.Ratio(width - 1, 2).value, rows / tables.Ratio(height - 1, 2).value], 1)
+        - 1
+    )
 
 
 @operator("SpatialTransformer")
@@ -155,9 +152,9 @@ def roi_align(
     refuse(position_sensitive, "position_sensitive")
     images, boxes = whole(rois[:, 0]), rois[:, 1:].detach()
     y = regions.align(
-        data, xp.maximum(images, 0), boxes, pooled_size, spatial_scale, max(sample_ratio, 0), aligned
+        data, tr.maximum(images, 0), boxes, pooled_size, spatial_scale, max(sample_ratio, 0), aligned
     )
-    return xp.where(images[:, None, None, None] < 0, 0, y)
+    return tr.where(images[:, None, None, None] < 0, 0, y)
 
 
 @operator("im2col")
@@ -176,11 +173,11 @@ def from_columns(
 @operator("_image_to_tensor")
 def to_tensor(data: Tensor) -> Tensor:
     """From channels last in 0 to 255, to channels first in 0 to 1."""
-    return xp.moveaxis(xp.astype(data, xp.float32), -1, -3) / 255
+    return tr.moveaxis(tr.astype(data, tr.float32), -1, -3) / 255
 
 
 @operator("_image_normalize")
 @rounded_once
 def normalize(data: Tensor, *, mean: Floats = (0,), std: Floats = (1,)) -> Tensor:
-    centre, spread = (xp.array(values, data.dtype).reshape(-1, 1, 1) for values in (mean, std))
+    centre, spread = (tr.array(values, data.dtype).reshape(-1, 1, 1) for values in (mean, std))
     return (data - centre) / spread

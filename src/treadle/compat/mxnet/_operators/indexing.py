@@ -4,35 +4,30 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from treadle._graph import dtypes
-from treadle._graph.indexing import Scatter
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.dispatch import apply
-from treadle._tensor.functions.arguments import as_axis
-from treadle._tensor.functions.primitives import checked, gathered
-from treadle._tensor.neural import sequence
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import as_axis, as_index
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
 from treadle.compat.mxnet._operators.table import DType, Ints, operator, require
 from treadle.compat.mxnet.base import MXNetError
 
 
 def whole(indices: Tensor) -> Tensor:
-    return cast(indices.detach(), dtypes.int64)
+    return tr.astype(indices.detach(), tr.int64)
 
 
 def _confined(indices: Tensor, extent: int, mode: str) -> Tensor:
     if mode == "raise":
-        return checked(whole(indices), extent, wrap=False)
-    return whole(indices) % extent if mode == "wrap" else xp.clip(whole(indices), 0, extent - 1)
+        return as_index("take", whole(indices), extent, wrap=False)
+    return whole(indices) % extent if mode == "wrap" else tr.clip(whole(indices), 0, extent - 1)
 
 
 @operator("take", mixed=True)
 def take(
     a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip"
 ) -> Tensor:
-    return xp.take(a, _confined(indices, a.shape[as_axis("axis", axis, a.ndim)], mode), axis=axis)
+    return tr.take(a, _confined(indices, a.shape[as_axis("axis", axis, a.ndim)], mode), axis=axis)
 
 
 @operator(
@@ -42,7 +37,7 @@ def take(
     implied=lambda given: {"weight": lambda data: (given["input_dim"], given["output_dim"])},
 )
 def embedding(
-    data: Tensor, weight: Tensor, *, input_dim: int, output_dim: int, dtype: DType = dtypes.float32
+    data: Tensor, weight: Tensor, *, input_dim: int, output_dim: int, dtype: DType = tr.float32
 ) -> Tensor:
     """`dtype` only says how to make a weight that does not exist yet."""
     wanted = input_dim, output_dim
@@ -61,8 +56,8 @@ def pick(
 ) -> Tensor:
     axis = as_axis("axis", axis, data.ndim)
     index = _confined(index, data.shape[axis], mode).reshape(*data.shape[:axis], 1, *data.shape[axis + 1 :])
-    picked = xp.take_along_axis(data, index, axis)
-    return picked if keepdims else xp.squeeze(picked, axis)
+    picked = tr.take_along_axis(data, index, axis)
+    return picked if keepdims else tr.squeeze(picked, axis)
 
 
 @operator("batch_take", mixed=True)
@@ -72,28 +67,29 @@ def batch_take(a: Tensor, indices: Tensor) -> Tensor:
 
 @operator("one_hot")
 def one_hot(
-    indices: Tensor, *, depth: int, on_value: float = 1, off_value: float = 0, dtype: DType = dtypes.float32
+    indices: Tensor, *, depth: int, on_value: float = 1, off_value: float = 0, dtype: DType = tr.float32
 ) -> Tensor:
-    on, off = (xp.full((), scalar_as(value, dtype), dtype) for value in (on_value, off_value))
-    return xp.where(whole(indices)[..., None] == xp.arange(depth), on, off)
+    on, off = (tr.full((), scalar_as(value, dtype), dtype) for value in (on_value, off_value))
+    return tr.where(whole(indices)[..., None] == tr.arange(depth), on, off)
 
 
-def _coordinates(indices: Tensor, shape: Ints) -> list[Tensor]:
+def _coordinates(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
     require(
         len(indices) <= len(shape), lambda: f"{len(indices)} rows of indices are too many for shape {shape}"
     )
-    return [checked(row, extent) for row, extent in zip(whole(indices), shape, strict=False)]
+    return tuple(whole(indices))
 
 
 @operator("gather_nd", mixed=True)
 def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
-    return gathered(data, *_coordinates(indices, data.shape))
+    return data[_coordinates(indices, data.shape)]
 
 
 @operator("scatter_nd", mixed=True)
 def scatter_nd(data: Tensor, indices: Tensor, *, shape: Ints) -> Tensor:
-    values = data.reshape(*indices.shape[1:], *shape[len(indices) :])
-    return apply(Scatter("set"), xp.zeros(shape, data.dtype), values, *_coordinates(indices, shape))
+    result = tr.zeros(shape, data.dtype)
+    result[_coordinates(indices, shape)] = data.reshape(*indices.shape[1:], *shape[len(indices) :])
+    return result
 
 
 @operator("_contrib_index_copy", mixed=True)
@@ -115,12 +111,12 @@ def _closed(shape: Ints) -> Ints:
 
 @operator("ravel_multi_index", "_ravel_multi_index")
 def ravel_multi_index(data: Tensor, *, shape: Ints) -> Tensor:
-    return cast(xp.ravel_multi_index(whole(data), _closed(shape)), data.dtype)
+    return tr.astype(tr.ravel_multi_index(whole(data), _closed(shape)), data.dtype)
 
 
 @operator("unravel_index", "_unravel_index")
 def unravel_index(data: Tensor, *, shape: Ints) -> Tensor:
-    return cast(xp.stack(xp.unravel_index(whole(data), _closed(shape))), data.dtype)
+    return tr.astype(tr.stack(tr.unravel_index(whole(data), _closed(shape))), data.dtype)
 
 
 def _over_time(
@@ -129,7 +125,7 @@ def _over_time(
     if lengths is None:
         raise MXNetError("use_sequence_length needs sequence_length")
     require(axis in (0, 1), f"the time axis is 0 or 1, not {axis}")
-    return function(xp.swapaxes(data, 0, axis), whole(lengths))
+    return function(tr.swapaxes(data, 0, axis), whole(lengths))
 
 
 @operator("SequenceMask", mixed=True)
@@ -142,7 +138,9 @@ def sequence_mask(
     axis: int = 0,
 ) -> Tensor:
     def mask(x: Tensor, lengths: Tensor) -> Tensor:
-        return sequence.mask(x, xp.minimum(lengths, x.shape[0]), scalar_as(value, x.dtype)).swapaxes(0, axis)
+        return F.sequence_mask(x, tr.minimum(lengths, x.shape[0]), scalar_as(value, x.dtype)).swapaxes(
+            0, axis
+        )
 
     return _over_time(data, sequence_length, axis, mask) if use_sequence_length else data.copy()
 
@@ -152,8 +150,8 @@ def sequence_reverse(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
     if not use_sequence_length:
-        return xp.flip(data, axis)
-    return _over_time(data, sequence_length, axis, sequence.reverse).swapaxes(0, axis)
+        return tr.flip(data, axis)
+    return _over_time(data, sequence_length, axis, F.sequence_reverse).swapaxes(0, axis)
 
 
 @operator("SequenceLast", mixed=True)
@@ -161,5 +159,5 @@ def sequence_last(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
     if not use_sequence_length:
-        return xp.swapaxes(data, 0, axis)[-1]
-    return _over_time(data, sequence_length, axis, sequence.last)
+        return tr.swapaxes(data, 0, axis)[-1]
+    return _over_time(data, sequence_length, axis, F.sequence_last)

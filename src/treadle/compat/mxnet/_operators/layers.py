@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
-from treadle._graph.windows import Window
-from treadle._limits import check_window
-from treadle._tensor import functions as xp
-from treadle._tensor.neural import linear, windows
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import Window, limits, linear, windows
 from treadle.compat.mxnet._operators import shapes
 from treadle.compat.mxnet._operators.table import Arguments, Ints, ShapeRule, operator, require
 
@@ -59,7 +58,7 @@ def fully_connected(
 ) -> Tensor:
     data, bias = shapes.flatten(data) if flatten else data, _bias(bias, no_bias)
     _check_weight(weight, (num_hidden, data.shape[-1]))
-    return linear.linear(data, weight, None if bias is None else bias.reshape(num_hidden))
+    return F.linear(data, weight, None if bias is None else bias.reshape(num_hidden))
 
 
 def window_over(shape: Ints, kernel: Ints, stride: Ints, dilate: Ints, pad: Ints) -> Window:
@@ -73,7 +72,7 @@ def window_over(shape: Ints, kernel: Ints, stride: Ints, dilate: Ints, pad: Ints
         lambda: f"stride {stride}, dilate {dilate} and pad {pad} do not suit a kernel of {kernel}",
     )
     window = Window(kernel, stride, dilate, tuple(zip(pad, pad, strict=True)))
-    check_window(window.span, window.padding)
+    limits.check_window(window.span, window.padding)
     return window
 
 
@@ -81,7 +80,7 @@ def in_layout(layout: str | None, function: Callable[..., Tensor], *operands: Te
     """Call a function that wants its channels on axis 1."""
     if layout is None or layout[1] == "C":
         return function(*operands)
-    return xp.moveaxis(function(*[xp.moveaxis(x, -1, 1) for x in operands]), 1, -1)
+    return tr.moveaxis(function(*[tr.moveaxis(x, -1, 1) for x in operands]), 1, -1)
 
 
 @operator("Convolution", "Convolution_v1", implied=_filters)

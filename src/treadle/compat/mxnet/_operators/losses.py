@@ -7,13 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-from treadle._tensor import functions as xp
-from treadle._tensor.autograd import custom_gradient
-from treadle._tensor.conversion import cast
-from treadle._tensor.neural import activation
-from treadle._tensor.neural.tables import real
-from treadle._tensor.tensor import Tensor
-from treadle.compat.mxnet._operators.arithmetic import is_taped
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import is_taped, tables
 from treadle.compat.mxnet._operators.indexing import pick, whole
 from treadle.compat.mxnet._operators.table import Arguments, ShapeRule, operator, require
 from treadle.compat.mxnet.base import MXNetError
@@ -26,9 +23,9 @@ def with_gradient(data: Tensor, result: Tensor, pullback: Callable[[Tensor], Ten
         return result
 
     def attached(data: Tensor) -> Any:
-        return result, lambda incoming: xp.broadcast_to(pullback(incoming), result.shape)
+        return result, lambda incoming: tr.broadcast_to(pullback(incoming), result.shape)
 
-    taped: Tensor = custom_gradient(attached)(data)
+    taped: Tensor = tr.custom_gradient(attached)(data)
     return taped
 
 
@@ -63,20 +60,20 @@ def softmax_output(
     """A label of the data's own shape holds probabilities; any other holds classes."""
     rows = data.reshape(-1, data.shape[-1]) if preserve_shape else data.reshape(data.shape[0], -1)
     scores = data.reshape(*data.shape[:2], -1) if multi_output else rows
-    probabilities = activation.softmax(scores, 1)
+    probabilities = F.softmax(scores, 1)
 
     def gradient(labels: Tensor) -> Tensor:
         if labels.shape == data.shape:
-            return probabilities - cast(labels, data.dtype).reshape(scores.shape)
+            return probabilities - tr.astype(labels, data.dtype).reshape(scores.shape)
         count, classes, *places = scores.shape
         labels = whole(labels).reshape(count, 1, *places)
-        chosen = labels == xp.arange(classes).reshape(classes, *[1] * len(places))
+        chosen = labels == tr.arange(classes).reshape(classes, *[1] * len(places))
         alpha = 0 if multi_output else smooth_alpha
-        error = xp.where(chosen, probabilities - (1 - alpha), probabilities - alpha / max(classes - 1, 1))
+        error = tr.where(chosen, probabilities - (1 - alpha), probabilities - alpha / max(classes - 1, 1))
         counted = labels != int(ignore_label)
-        error = xp.where(counted, error, 0) if use_ignore else error
+        error = tr.where(counted, error, 0) if use_ignore else error
         if normalization == "valid":
-            return error / xp.maximum(xp.sum(counted), 1)
+            return error / tr.maximum(tr.sum(counted), 1)
         return error / (math.prod(places) * (count if normalization == "batch" else 1))
 
     def pullback(incoming: Tensor) -> Tensor:
@@ -90,15 +87,15 @@ def softmax_output(
 def _regression(name: str, predict: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor]) -> None:
     @operator(name, implied=_targets)
     def regression(data: Tensor, label: Tensor | None = None, *, grad_scale: float = 1) -> Tensor:
-        result, share = predict(data), grad_scale / real(max(math.prod(data.shape[1:]), 1))
+        result, share = predict(data), grad_scale / tables.real(max(math.prod(data.shape[1:]), 1))
         return with_gradient(
             data, result, lambda _: slope(result - _given(label).reshape(data.shape)) * share
         )
 
 
-_regression("LinearRegressionOutput", xp.positive, xp.positive)
-_regression("LogisticRegressionOutput", activation.sigmoid, xp.positive)
-_regression("MAERegressionOutput", xp.positive, xp.sign)
+_regression("LinearRegressionOutput", tr.positive, tr.positive)
+_regression("LogisticRegressionOutput", tr.sigmoid, tr.positive)
+_regression("MAERegressionOutput", tr.positive, tr.sign)
 
 
 @operator("SVMOutput", implied=_classes)
@@ -112,11 +109,11 @@ def svm_output(
 ) -> Tensor:
     def pullback(incoming: Tensor) -> Tensor:
         rows = data.reshape(data.shape[0], -1)
-        sides = cast(
-            xp.where(whole(_given(label)).reshape(-1, 1) == xp.arange(rows.shape[1]), -1, 1), data.dtype
+        sides = tr.astype(
+            tr.where(whole(_given(label)).reshape(-1, 1) == tr.arange(rows.shape[1]), -1, 1), data.dtype
         )
-        shortfall = activation.relu(margin + sides * rows)
-        slope = xp.sign(shortfall) if use_linear else 2 * shortfall
+        shortfall = F.relu(margin + sides * rows)
+        slope = tr.sign(shortfall) if use_linear else 2 * shortfall
         return (sides * slope * regularization_coefficient).reshape(data.shape)
 
     return with_gradient(data, data.copy(), pullback)
@@ -127,10 +124,10 @@ def make_loss(
     data: Tensor, *, grad_scale: float = 1, valid_thresh: float = 0, normalization: Normalization = "null"
 ) -> Tensor:
     def pullback(incoming: Tensor) -> Tensor:
-        scale = xp.full((), grad_scale, data.dtype)
+        scale = tr.full((), grad_scale, data.dtype)
         if normalization == "valid":
-            return scale / xp.maximum(xp.sum(data > valid_thresh), 1)
-        return scale / real(data.shape[0]) if normalization == "batch" else scale
+            return scale / tr.maximum(tr.sum(data > valid_thresh), 1)
+        return scale / tables.real(data.shape[0]) if normalization == "batch" else scale
 
     return with_gradient(data, data.copy(), pullback)
 
@@ -147,5 +144,5 @@ def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
         data.ndim == 2 and label.shape == data.shape[:1],
         lambda: f"data {data.shape} and label {label.shape} do not fit",
     )
-    losses = -pick(activation.log_softmax(data, 1), label)
-    return xp.sum(with_gradient(losses, xp.minimum(losses, -math.log(1e-8)), xp.positive))
+    losses = -pick(F.log_softmax(data, 1), label)
+    return tr.sum(with_gradient(losses, tr.minimum(losses, -math.log(1e-8)), tr.positive))

@@ -3,13 +3,9 @@
 from collections.abc import Callable
 from typing import Literal
 
-from treadle._tensor import functions as xp
-from treadle._tensor.autograd import no_grad
-from treadle._tensor.conversion import cast
-from treadle._tensor.functions.arguments import as_axis
-from treadle._tensor.neural import normalization
-from treadle._tensor.neural.common import along, split_axis, widen
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import along, as_axis, normalization
 from treadle.compat.mxnet._modes import is_training
 from treadle.compat.mxnet._operators.table import Arguments, operator, require, vectors
 from treadle.compat.mxnet.base import MXNetError
@@ -45,21 +41,21 @@ def batch_norm(
 ) -> list[Tensor]:
     """Training moves the two statistics in place. The third output is really an inverse deviation."""
     axis = as_axis("axis", axis, data.ndim)
-    x = data[None] if data.ndim == 1 else xp.moveaxis(data, axis, 1)
+    x = data[None] if data.ndim == 1 else tr.moveaxis(data, axis, 1)
     weight = None if fix_gamma else gamma
     if is_training() and not use_global_stats:
         y = normalization.batch_norm(x, weight, beta, eps)
-        with no_grad():
+        with tr.no_grad():
             mean, variance = normalization.batch_moments(x)
             for moving, new in ((moving_mean, mean), (moving_var, variance)):
                 moving._rebind(normalization.moving_average(moving, new, 1 - momentum))
             if fix_gamma:
-                gamma._rebind(xp.ones_like(gamma))
+                gamma._rebind(tr.ones_like(gamma))
     else:
         mean, variance = moving_mean.detach(), moving_var.detach()
         y = normalization.frozen_batch_norm(x, mean, variance, weight, beta, eps)
-    y = y[0] if data.ndim == 1 else xp.moveaxis(y, 1, axis)
-    return [y, mean, xp.rsqrt(variance + eps)] if output_mean_var else [y]
+    y = y[0] if data.ndim == 1 else tr.moveaxis(y, 1, axis)
+    return [y, mean, tr.rsqrt(variance + eps)] if output_mean_var else [y]
 
 
 @operator("_contrib_SyncBatchNorm", **_BATCH_NORM)
@@ -98,7 +94,7 @@ def _along_axis(x: Tensor, axis: int, *parameters: Tensor) -> list[Tensor]:
 
 def _statistics(x: Tensor, axes: tuple[int, ...], eps: float) -> list[Tensor]:
     mean, variance = normalization.moments(x.detach(), axes)
-    return [cast(mean, x.dtype), cast(xp.sqrt(variance + eps), x.dtype)]
+    return [tr.astype(mean, x.dtype), tr.astype(tr.sqrt(variance + eps), x.dtype)]
 
 
 @operator(
@@ -136,11 +132,11 @@ def group_norm(
     output_mean_var: bool = False,
 ) -> list[Tensor]:
     """`gamma` and `beta` have one value for each group, not for each channel."""
-    grouped = split_axis(data, 1, num_groups, -1)
+    grouped = data.reshape(data.shape[0], num_groups, -1, *data.shape[2:])
     axes = tuple(range(2, grouped.ndim))
     gamma, beta = _along_axis(grouped, 1, gamma, beta)
     y = normalization.layer_norm(grouped, axes, gamma, beta, eps).reshape(data.shape)
-    return [y, *[xp.squeeze(x, axes) for x in _statistics(grouped, axes, eps)]] if output_mean_var else [y]
+    return [y, *[tr.squeeze(x, axes) for x in _statistics(grouped, axes, eps)]] if output_mean_var else [y]
 
 
 @operator("InstanceNorm", implied=lambda given: vectors("gamma", "beta"))
@@ -153,8 +149,8 @@ def l2_normalization(
     data: Tensor, *, eps: float = 1e-10, mode: Literal["instance", "channel", "spatial"] = "instance"
 ) -> Tensor:
     axes = (1,) if mode == "channel" else tuple(range(1 if mode == "instance" else 2, data.ndim))
-    wide = widen(data)
-    return cast(wide / xp.sqrt(xp.sum(wide * wide, axes, keepdims=True) + eps), data.dtype)
+    wide = tr.astype(data, tr.result_type(data, tr.float32))
+    return tr.astype(wide / tr.sqrt(tr.sum(wide * wide, axes, keepdims=True) + eps), data.dtype)
 
 
 @operator("LRN")

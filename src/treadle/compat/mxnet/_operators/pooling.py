@@ -3,24 +3,20 @@
 from collections.abc import Callable
 from typing import Literal
 
-from treadle._graph import dtypes
-from treadle._graph.windows import Window
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.functions.primitives import widened
-from treadle._tensor.neural import pooling, windows
-from treadle._tensor.neural.common import spatial_axes
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import Window, pooling, widened, windows
 from treadle.compat.mxnet._operators.layers import Layout, in_layout, window_over
 from treadle.compat.mxnet._operators.table import Ints, operator, require
 
-_ROOTS: dict[int | None, Callable[[Tensor], Tensor]] = {1: xp.positive, 2: xp.sqrt, 3: xp.cbrt}
+_ROOTS: dict[int | None, Callable[[Tensor], Tensor]] = {1: tr.positive, 2: tr.sqrt, 3: tr.cbrt}
 
 
 def _pool_everything(x: Tensor, pool_type: str) -> Tensor:
     if pool_type == "max":  # as a window, so that the first of several maxima has the gradient
         return pooling.max_pool(x, window_over(x.shape, x.shape[2:], (), (), ()))
-    return (xp.mean if pool_type == "avg" else xp.sum)(x, spatial_axes(x), x.dtype, keepdims=True)
+    return (tr.mean if pool_type == "avg" else tr.sum)(x, range(2, x.ndim), x.dtype, keepdims=True)
 
 
 def _reaching(window: Window, spatial: Ints, convention: str) -> Window:
@@ -64,16 +60,16 @@ def pool(
             y, nothing = pooling.average_pool(x, window, ceil, count_include_pad is not False), 0.0
         else:
             y = pooling.max_pool(x, windows.round_up(window, spatial) if ceil else reaching)
-            nothing = (xp.finfo if dtypes.is_float(x.dtype) else xp.iinfo)(x.dtype).min
+            nothing = (tr.finfo if x.dtype in FLOATS else tr.iinfo)(x.dtype).min
         # The last window of "full" may hold no element at all.
         places = reaching.places("pool", spatial)
         widths = [(0, wanted - size) for wanted, size in zip(places, y.shape[2:], strict=True)]
-        return xp.pad(y, [(0, 0), (0, 0), *widths], constant_values=nothing)
+        return tr.pad(y, [(0, 0), (0, 0), *widths], constant_values=nothing)
 
     if pool_type != "lp":
         return in_layout(layout, pooled, data)
     # Not quite a norm, as odd powers keep their signs.
     sums = in_layout(layout, pooled, widened(data) ** p_value)
     if p_value != 1:  # a root has no finite slope at zero
-        sums = xp.where(sums == 0, 0, _ROOTS[p_value](xp.where(sums == 0, 1, sums)))
-    return cast(sums, data.dtype)
+        sums = tr.where(sums == 0, 0, _ROOTS[p_value](tr.where(sums == 0, 1, sums)))
+    return tr.astype(sums, data.dtype)

@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.neural.attention import default_scale, mix, scores
-from treadle._tensor.neural.common import rounded_once
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import attention as _attention
+from treadle.compat._engine import rounded_once
 from treadle.compat.mxnet._operators.table import operator, require
 
 
@@ -20,7 +19,7 @@ def dot(
     forward_stype: Literal["default"] | None = None,
 ) -> Tensor:
     """The last axis of `lhs` meets the first of `rhs`. A transposed operand offers its other end."""
-    return xp.tensordot(lhs, rhs, ([0 if transpose_a else -1], [-1 if transpose_b else 0]))
+    return tr.tensordot(lhs, rhs, ([0 if transpose_a else -1], [-1 if transpose_b else 0]))
 
 
 @operator("batch_dot")
@@ -51,9 +50,9 @@ def gemm2(
     axis: int = -2,
 ) -> Tensor:
     """`axis` is that of the rows."""
-    lhs, rhs = xp.moveaxis(A, axis, -2), xp.moveaxis(B, axis, -2)
+    lhs, rhs = tr.moveaxis(A, axis, -2), tr.moveaxis(B, axis, -2)
     product = batch_dot(lhs, rhs, transpose_a=transpose_a, transpose_b=transpose_b)
-    return xp.moveaxis(product if alpha == 1 else product * alpha, -2, axis)
+    return tr.moveaxis(product if alpha == 1 else product * alpha, -2, axis)
 
 
 @operator("_linalg_gemm", "linalg_gemm")
@@ -87,7 +86,7 @@ def trmm(
     lower: bool = True,
     alpha: float = 1,
 ) -> Tensor:
-    triangle = xp.tril(A) if lower else xp.triu(A)
+    triangle = tr.tril(A) if lower else tr.triu(A)
     if rightside:
         return gemm2(B, triangle, transpose_b=transpose, alpha=alpha)
     return gemm2(triangle, B, transpose_a=transpose, alpha=alpha)
@@ -95,13 +94,13 @@ def trmm(
 
 @operator("_linalg_extractdiag", "linalg_extractdiag")
 def extract_diagonal(A: Tensor, *, offset: int = 0) -> Tensor:
-    return xp.diagonal(A, offset, -2, -1)
+    return tr.diagonal(A, offset, -2, -1)
 
 
 @operator("_linalg_sumlogdiag", "linalg_sumlogdiag")
 @rounded_once
 def sum_log_diagonal(A: Tensor) -> Tensor:
-    return xp.sum(xp.log(extract_diagonal(A)), -1)
+    return tr.sum(tr.log(extract_diagonal(A)), -1)
 
 
 @operator("khatri_rao")
@@ -125,10 +124,10 @@ def _by_head(projections: Tensor, heads: int) -> Tensor:
 @operator("_contrib_interleaved_matmul_selfatt_qk")
 def attention_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
     queries, keys, _ = _by_head(queries_keys_values, heads)
-    return cast(scores(queries, keys, default_scale(queries)), queries.dtype)
+    return tr.astype(_attention.scores(queries, keys, _attention.default_scale(queries)), queries.dtype)
 
 
 @operator("_contrib_interleaved_matmul_selfatt_valatt")
 def attended_values(queries_keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
-    mixed = mix(attention, _by_head(queries_keys_values, heads)[2])
+    mixed = _attention.mix(attention, _by_head(queries_keys_values, heads)[2])
     return mixed.swapaxes(0, 1).reshape(*queries_keys_values.shape[:2], -1)

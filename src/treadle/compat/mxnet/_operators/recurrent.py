@@ -4,9 +4,10 @@ import itertools
 import math
 from typing import Literal
 
-from treadle._tensor import functions as xp
-from treadle._tensor.neural import activation, recurrent
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+import treadle.nn.functional as F
+from treadle import Tensor
+from treadle.compat._engine import recurrent
 from treadle.compat.mxnet._operators.activations import dropout
 from treadle.compat.mxnet._operators.indexing import whole
 from treadle.compat.mxnet._operators.table import Arguments, operator, refuse, require
@@ -26,7 +27,7 @@ def _cells(
     shapes += [(rows,)] * 2 * len(features)
     *cuts, total = itertools.accumulate(map(math.prod, shapes))
     require(parameters.size == total, lambda: f"these layers have {total} parameters, not {parameters.size}")
-    parts = [x.reshape(shape) for x, shape in zip(xp.split(parameters.ravel(), cuts), shapes, strict=True)]
+    parts = [x.reshape(shape) for x, shape in zip(tr.split(parameters.ravel(), cuts), shapes, strict=True)]
     biases = iter(parts[each * len(features) :])
     cells: list[recurrent.Cell] = []
     for start in range(0, each * len(features), each):
@@ -36,14 +37,14 @@ def _cells(
         elif mode == "gru":
             cells.append(recurrent.GRU(*weights))
         else:
-            cells.append(recurrent.Elman(*weights, activation.relu if mode == "rnn_relu" else xp.tanh))
+            cells.append(recurrent.Elman(*weights, F.relu if mode == "rnn_relu" else tr.tanh))
     return cells
 
 
 def _initial(state: Tensor | None, shape: tuple[int, ...], data: Tensor) -> Tensor:
     """Graphs write an initial state of zeros with 0 for the batch size."""
     if state is not None and not state.size:
-        return xp.zeros(shape, data.dtype)
+        return tr.zeros(shape, data.dtype)
     if state is None or state.shape != shape:
         raise MXNetError(f"needs a state of shape {shape}, but got {None if state is None else state.shape}")
     return state

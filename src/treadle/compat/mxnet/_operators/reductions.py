@@ -5,16 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from treadle._graph import dtypes
-from treadle._graph.indexing import Scatter
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import cast
-from treadle._tensor.dispatch import apply
-from treadle._tensor.functions.arguments import as_axes, as_axis
-from treadle._tensor.functions.primitives import indices_along
-from treadle._tensor.neural import normalization
-from treadle._tensor.neural.arithmetic import divide, extremum
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import arithmetic, as_axes, as_axis, normalization
 from treadle.compat.mxnet._operators.table import DType, Ints, operator, require
 
 Reduction = Callable[[Tensor, Ints], Tensor]
@@ -30,14 +24,14 @@ def _count(x: Tensor, axes: Ints) -> int:
 
 def _sum(x: Tensor, axes: Ints) -> Tensor:
     """MXNet's sums are compensated, so a long one is rounded only once."""
-    if not dtypes.is_float(x.dtype):
-        return cast(xp.sum(x, axes, x.dtype, keepdims=True), dtypes.int64)  # wrapped, with room for a count
-    long = x.dtype == dtypes.float64 or _count(x, axes) > _FLOAT32_COUNTS_TO
-    return xp.sum(x, axes, dtypes.float64 if long else dtypes.float32, keepdims=True)
+    if x.dtype not in FLOATS:
+        return tr.astype(tr.sum(x, axes, x.dtype, keepdims=True), tr.int64)  # wrapped, with room for a count
+    long = x.dtype == tr.float64 or _count(x, axes) > _FLOAT32_COUNTS_TO
+    return tr.sum(x, axes, tr.float64 if long else tr.float32, keepdims=True)
 
 
 def _product(x: Tensor, axes: Ints) -> Tensor:
-    return xp.prod(x, axes, keepdims=True)
+    return tr.prod(x, axes, keepdims=True)
 
 
 def _axes(data: Tensor, axis: Ints | None, exclude: bool = False) -> Ints:
@@ -51,17 +45,17 @@ def _enter(names: str, reduction: Reduction) -> None:
         data: Tensor, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False
     ) -> Tensor:
         axes = _axes(data, axis, exclude)
-        result = cast(reduction(data, axes), data.dtype)
-        return result if keepdims else xp.squeeze(result, axes)
+        result = tr.astype(reduction(data, axes), data.dtype)
+        return result if keepdims else tr.squeeze(result, axes)
 
 
 _enter("sum sum_axis", _sum)
-_enter("mean", lambda x, axes: divide(_sum(x, axes), _count(x, axes)))
+_enter("mean", lambda x, axes: arithmetic.divide(_sum(x, axes), _count(x, axes)))
 _enter("prod", _product)
-_enter("nansum", lambda x, axes: _sum(xp.where(xp.isnan(x), 0, x), axes))
-_enter("nanprod", lambda x, axes: _product(xp.where(xp.isnan(x), 1, x), axes))
-_enter("max max_axis", functools.partial(extremum, xp.max))
-_enter("min min_axis", functools.partial(extremum, xp.min))
+_enter("nansum", lambda x, axes: _sum(tr.where(tr.isnan(x), 0, x), axes))
+_enter("nanprod", lambda x, axes: _product(tr.where(tr.isnan(x), 1, x), axes))
+_enter("max max_axis", functools.partial(arithmetic.extremum, tr.max))
+_enter("min min_axis", functools.partial(arithmetic.extremum, tr.min))
 
 
 @operator("norm")
@@ -75,31 +69,32 @@ def norm(
 ) -> Tensor:
     require(ord in (1, 2), f"ord is 1 or 2, not {ord}")
     axes = _axes(data, axis)
-    result = cast(normalization.norm(data, axes, ord), data.dtype if out_dtype is None else out_dtype)
-    return result if keepdims else xp.squeeze(result, axes)
+    result = tr.astype(normalization.norm(data, axes, ord), data.dtype if out_dtype is None else out_dtype)
+    return result if keepdims else tr.squeeze(result, axes)
 
 
 @operator("moments", outputs=lambda given: _PAIR)
 def moments(data: Tensor, *, axes: Ints | None = None, keepdims: bool = False) -> list[Tensor]:
     axes = _axes(data, axes)
     return [
-        cast(x if keepdims else xp.squeeze(x, axes), data.dtype) for x in normalization.moments(data, axes)
+        tr.astype(x if keepdims else tr.squeeze(x, axes), data.dtype)
+        for x in normalization.moments(data, axes)
     ]
 
 
 @operator("cumsum", "_np_cumsum")
 def cumsum(a: Tensor, *, axis: int | None = None, dtype: DType | None = None) -> Tensor:
-    return xp.cumsum(a, axis, a.dtype if dtype is None else dtype)
+    return tr.cumsum(a, axis, a.dtype if dtype is None else dtype)
 
 
 @operator("argmax")
 def argmax(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return cast(xp.argmax(data, axis, keepdims=keepdims), data.dtype)
+    return tr.astype(tr.argmax(data, axis, keepdims=keepdims), data.dtype)
 
 
 @operator("argmin")
 def argmin(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    return cast(xp.argmin(data, axis, keepdims=keepdims), data.dtype)
+    return tr.astype(tr.argmin(data, axis, keepdims=keepdims), data.dtype)
 
 
 @operator("argmax_channel")
@@ -109,14 +104,14 @@ def argmax_channel(data: Tensor) -> Tensor:
 
 @operator("sort")
 def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tensor:
-    return xp.sort(data, axis, descending=not is_ascend)
+    return tr.sort(data, axis, descending=not is_ascend)
 
 
 @operator("argsort")
 def argsort(
-    data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = dtypes.float32
+    data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = tr.float32
 ) -> Tensor:
-    return cast(xp.argsort(data, axis, descending=not is_ascend), dtype)
+    return tr.astype(tr.argsort(data, axis, descending=not is_ascend), dtype)
 
 
 @operator("topk", outputs=lambda given: _PAIR if given["ret_typ"] == "both" else ["output"])
@@ -127,14 +122,16 @@ def topk(
     k: int = 1,
     ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
     is_ascend: bool = False,
-    dtype: DType = dtypes.float32,
+    dtype: DType = tr.float32,
 ) -> list[Tensor]:
     """A `k` below 1 takes the whole axis."""
     x = data.ravel() if axis is None else data
     axis = as_axis("axis", axis or 0, x.ndim)
-    values, indices = xp.top_k(x, k if k > 0 else x.shape[axis], axis, largest=not is_ascend)
+    values, indices = tr.top_k(x, k if k > 0 else x.shape[axis], axis, largest=not is_ascend)
     if ret_typ == "mask":
-        places = indices_along(x.shape, indices, axis)
-        return [apply(Scatter("set"), xp.zeros_like(x), xp.ones_like(values), *places).reshape(data.shape)]
-    indices = cast(indices, dtype)
+        places = list(tr.meshgrid(*map(tr.arange, indices.shape), indexing="ij"))
+        places[axis], mask = indices, tr.zeros_like(x)
+        mask[tuple(places)] = 1
+        return [mask.reshape(data.shape)]
+    indices = tr.astype(indices, dtype)
     return {"value": [values], "indices": [indices], "both": [values, indices]}[ret_typ]

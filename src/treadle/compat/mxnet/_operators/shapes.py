@@ -4,13 +4,9 @@ import math
 from itertools import zip_longest
 from typing import Literal
 
-from treadle._errors import FormatError
-from treadle._limits import MOST_OUTPUTS, check_count
-from treadle._tensor import functions as xp
-from treadle._tensor.functions.arguments import as_axes, as_axis
-from treadle._tensor.functions.primitives import narrowed
-from treadle._tensor.neural import blocks
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import FormatError, Tensor
+from treadle.compat._engine import as_axes, as_axis, blocks, limits
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
 from treadle.compat.mxnet._operators.table import Bounds, Ints, operator, require
 from treadle.compat.mxnet.base import MXNetError
@@ -82,22 +78,26 @@ def flatten(data: Tensor) -> Tensor:
 
 @operator("transpose")
 def transpose(data: Tensor, *, axes: Ints = ()) -> Tensor:
-    return xp.transpose(data, axes or None)
+    return tr.transpose(data, axes or None)
 
 
 @operator("SwapAxis", "swapaxes")
 def swapaxes(data: Tensor, *, dim1: int = 0, dim2: int = 0) -> Tensor:
-    return xp.swapaxes(data, dim1, dim2)
+    return tr.swapaxes(data, dim1, dim2)
 
 
 @operator("expand_dims")
 def expand_dims(data: Tensor, *, axis: int) -> Tensor:
-    return xp.expand_dims(data, axis)
+    return tr.expand_dims(data, axis)
 
 
 @operator("squeeze")
 def squeeze(data: Tensor, *, axis: Ints | None = None) -> Tensor:
-    return xp.squeeze(data, axis)
+    return tr.squeeze(data, axis)
+
+
+def _narrowed(data: Tensor, axis: int, start: int, stop: int | None) -> Tensor:
+    return data[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _filled(result: Tensor, data: Tensor) -> Tensor:
@@ -119,7 +119,7 @@ def slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None = None) -
     axis = as_axis("axis", axis, data.ndim)
     size = data.shape[axis]
     require(begin >= -size and (end or 0) <= size, lambda: f"{begin} to {end} leaves an axis of size {size}")
-    return _filled(narrowed(data, axis, begin, end), data)
+    return _filled(_narrowed(data, axis, begin, end), data)
 
 
 @operator("slice_like", mixed=True)
@@ -127,30 +127,30 @@ def slice_like(data: Tensor, shape_like: Tensor, *, axes: Ints = ()) -> Tensor:
     for axis in as_axes("axes", axes or None, data.ndim):
         if axis >= shape_like.ndim or shape_like.shape[axis] > data.shape[axis]:
             raise MXNetError(f"shape {shape_like.shape} does not lie within {data.shape}")
-        data = narrowed(data, axis, 0, shape_like.shape[axis])
+        data = _narrowed(data, axis, 0, shape_like.shape[axis])
     return data
 
 
 @operator("Concat", "concat", "_rnn_param_concat")
 def concat(*data: Tensor, dim: int = 1) -> Tensor:
-    return xp.concat(data, dim)
+    return tr.concat(data, dim)
 
 
 @operator("stack")
 def stack(*data: Tensor, axis: int = 0) -> Tensor:
-    return xp.stack(data, axis)
+    return tr.stack(data, axis)
 
 
 def _parts(count: int) -> list[str]:
-    if not 0 < count <= MOST_OUTPUTS:
-        raise FormatError(f"num_outputs must be from 1 to {MOST_OUTPUTS}, not {count}")
+    if not 0 < count <= limits.MOST_OUTPUTS:
+        raise FormatError(f"num_outputs must be from 1 to {limits.MOST_OUTPUTS}, not {count}")
     return [f"output{number}" for number in range(count)]
 
 
 @operator("SliceChannel", "split", outputs=lambda given: _parts(given["num_outputs"]))
 def split(data: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> list[Tensor]:
-    check_count("the split", num_outputs, "outputs", MOST_OUTPUTS)
-    return [xp.squeeze(part, axis) if squeeze_axis else part for part in xp.split(data, num_outputs, axis)]
+    limits.check_count("the split", num_outputs, "outputs", limits.MOST_OUTPUTS)
+    return [tr.squeeze(part, axis) if squeeze_axis else part for part in tr.split(data, num_outputs, axis)]
 
 
 @operator("_split_v2", outputs=lambda given: _parts(given["sections"] or len(given["indices"])))
@@ -158,24 +158,24 @@ def split_at(
     data: Tensor, *, indices: Ints = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> list[Tensor]:
     """`indices` says where each part starts."""
-    check_count("the split", sections, "outputs", MOST_OUTPUTS)
-    parts = xp.split(data, sections, axis) if sections else xp.split(data, indices, axis)[1:]
-    return [xp.squeeze(part, axis) if squeeze_axis else part for part in parts]
+    limits.check_count("the split", sections, "outputs", limits.MOST_OUTPUTS)
+    parts = tr.split(data, sections, axis) if sections else tr.split(data, indices, axis)[1:]
+    return [tr.squeeze(part, axis) if squeeze_axis else part for part in parts]
 
 
 @operator("tile")
 def tile(data: Tensor, *, reps: Ints) -> Tensor:
-    return xp.tile(data, reps)
+    return tr.tile(data, reps)
 
 
 @operator("repeat")
 def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
-    return xp.repeat(data, repeats, axis)
+    return tr.repeat(data, repeats, axis)
 
 
 @operator("reverse", "flip")
 def reverse(data: Tensor, *, axis: Ints) -> Tensor:
-    return xp.flip(data, axis)
+    return tr.flip(data, axis)
 
 
 @operator("Pad", "pad")
@@ -187,21 +187,21 @@ def pad(
         lambda: f"pad_width {pad_width} needs two widths per axis of {data.shape}",
     )
     widths = list(zip(pad_width[::2], pad_width[1::2], strict=True))
-    return xp.pad(data, widths, mode, constant_values=scalar_as(constant_value, data.dtype))
+    return tr.pad(data, widths, mode, constant_values=scalar_as(constant_value, data.dtype))
 
 
 @operator("broadcast_to")
 def broadcast_to(data: Tensor, *, shape: Ints) -> Tensor:
     """A 0 keeps an extent."""
     present = (1,) * (len(shape) - data.ndim) + data.shape
-    return xp.broadcast_to(data, tuple(new or old for new, old in zip(shape, present, strict=False)))
+    return tr.broadcast_to(data, tuple(new or old for new, old in zip(shape, present, strict=False)))
 
 
 @operator("broadcast_axis", "broadcast_axes")
 def broadcast_axis(data: Tensor, *, axis: Ints = (), size: Ints = ()) -> Tensor:
     require(len(axis) == len(size), lambda: f"axis {axis} and size {size} differ in length")
     sizes = dict(zip(as_axes("axis", axis, data.ndim), size, strict=True))
-    return xp.broadcast_to(data, tuple(sizes.get(place, old) for place, old in enumerate(data.shape)))
+    return tr.broadcast_to(data, tuple(sizes.get(place, old) for place, old in enumerate(data.shape)))
 
 
 @operator("broadcast_like", mixed=True)
@@ -209,7 +209,7 @@ def broadcast_like(
     lhs: Tensor, rhs: Tensor, *, lhs_axes: Ints | None = None, rhs_axes: Ints | None = None
 ) -> Tensor:
     if lhs_axes is None and rhs_axes is None:
-        return xp.broadcast_to(lhs, rhs.shape)
+        return tr.broadcast_to(lhs, rhs.shape)
     sizes = tuple(rhs.shape[as_axis("rhs_axes", axis, rhs.ndim)] for axis in rhs_axes or ())
     return broadcast_axis(lhs, axis=lhs_axes or (), size=sizes)
 
@@ -233,7 +233,7 @@ def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
 
 @operator("diag")
 def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return xp.diag(data, k) if data.ndim == 1 else xp.diagonal(data, k, axis1, axis2)
+    return tr.diag(data, k) if data.ndim == 1 else tr.diagonal(data, k, axis1, axis2)
 
 
 @operator("Crop")
@@ -253,5 +253,5 @@ def crop(
             0 <= start < start + new <= old,
             lambda: f"a crop of {wanted} at {offset} does not fit in {present}",
         )
-        data = narrowed(data, axis, start, start + new)
+        data = _narrowed(data, axis, start, start + new)
     return data

@@ -9,12 +9,18 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from treadle._errors import ArgumentError, TraceError, TreadleError, UnsupportedError, printable
-from treadle._graph.dtypes import as_dtype
-from treadle._graph.sizes import as_size
-from treadle._schema import Dialect, Reader, Schema
-from treadle._tensor.devices import beside
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor, TraceError, TreadleError
+from treadle.compat._engine import (
+    ArgumentError,
+    Dialect,
+    Reader,
+    Schema,
+    UnsupportedError,
+    beside,
+    printable,
+    sizes,
+)
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_mxnet_error
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,12 +45,12 @@ def _number(value: Any) -> float:
         return int(value.rstrip("L")) if re.fullmatch(r"[-+]?\d+L?", value) else float(value)
     if isinstance(value, bool | np.bool_):
         return int(value)
-    return as_size(value) if isinstance(value, int | np.integer) else float(value)
+    return sizes.as_size(value) if isinstance(value, int | np.integer) else float(value)
 
 
 def _integer(value: Any) -> int:
     number: Any = _number(value) if isinstance(value, str) else value
-    return int(number) if isinstance(number, float) and number.is_integer() else as_size(number)
+    return int(number) if isinstance(number, float) and number.is_integer() else sizes.as_size(number)
 
 
 def _converter(annotation: Any) -> Reader:
@@ -63,7 +69,7 @@ def _converter(annotation: Any) -> Reader:
         int: _integer,
         float: _number,
         str: str,
-        DType: lambda value: np.dtype(np.float64) if value is float else as_dtype(value),
+        DType: lambda value: np.dtype(np.float64) if value is float else tr.result_type(np.dtype(value)),
     }
     return readers[annotation]
 

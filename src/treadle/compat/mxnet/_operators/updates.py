@@ -3,7 +3,7 @@
 `lazy_update` concerns only sparse gradients.
 """
 
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
 from treadle.compat.mxnet import _rules
 from treadle.compat.mxnet._operators.table import operator
 

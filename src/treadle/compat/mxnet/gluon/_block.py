@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
-from treadle._errors import ArgumentTypeError, UnsupportedError
-from treadle._tensor.files.paths import PathLike
+from treadle.compat._engine import ArgumentTypeError, PathLike, UnsupportedError
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import _names
 from treadle.compat.mxnet import ndarray as nd

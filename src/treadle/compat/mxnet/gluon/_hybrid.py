@@ -7,11 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from treadle._errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from treadle._tensor import tracing, trees
-from treadle._tensor.files.paths import PathLike
-from treadle._tensor.jit import jit
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._engine import (
+    ArgumentError,
+    ArgumentTypeError,
+    PathLike,
+    UnsupportedError,
+    tracing,
+    trees,
+)
 from treadle.compat.mxnet import _names, model, symbol
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._modes import taping
@@ -57,7 +62,7 @@ class HybridBlock(Block):
         """From now on, run the whole block as one plan of `tr.jit`, with `F` still `nd`."""
         if unknown := [name for name, value in kwargs.items() if name not in _HINTS and value is not None]:
             raise UnsupportedError(f"hybridize: {', '.join(unknown)} is not implemented")
-        self._compiled = jit(self._on_tensors) if active else None
+        self._compiled = tr.jit(self._on_tensors) if active else None
         super().hybridize(active, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,7 +70,7 @@ class HybridBlock(Block):
         return vars(self) | {"_compiled": self._compiled is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _compiled=jit(self._on_tensors) if state["_compiled"] else None)
+        vars(self).update(state, _compiled=tr.jit(self._on_tensors) if state["_compiled"] else None)
 
     def forward(self, *args: Any) -> Any:
         form, arrays = _Form.of(args)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError, DTypeError, FormatError
-from treadle._tensor.files.paths import PathLike
+from treadle import FormatError
+from treadle.compat._engine import ArgumentError, DTypeError, PathLike
 from treadle.compat.mxnet import model
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle._errors import ArgumentError, ArgumentTypeError, FormatError, GradientError
-from treadle._tensor import jit, trees
-from treadle._tensor.files.paths import PathLike
+import treadle as tr
+from treadle import FormatError
+from treadle.compat._engine import ArgumentError, ArgumentTypeError, GradientError, PathLike, trees
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet import ndarray as nd
@@ -75,7 +75,7 @@ class Trainer(Partial):
                     self.optimizer.update(index, parameter.data(), parameter.grad(), self._state(index))
                     parameter.data()._fresh_grad = False
                     written += [parameter.data(), *_arrays(self._state(index))]
-        jit.eval([x._tensor for x in written])
+        tr.eval([x._tensor for x in written])
 
     update = step
 

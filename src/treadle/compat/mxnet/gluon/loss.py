@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle._errors import ArgumentError
+from treadle.compat._engine import ArgumentError
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 

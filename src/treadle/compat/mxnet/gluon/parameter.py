@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError, DTypeError, ShapeError
-from treadle._graph.node import Shape
-from treadle._tensor import tracing
-from treadle._tensor.files.paths import PathLike
+from treadle.compat._engine import ArgumentError, DTypeError, PathLike, Shape, ShapeError, tracing
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import autograd, initializer, symbol
 from treadle.compat.mxnet import ndarray as nd

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from treadle._errors import ArgumentError, ShapeError
+from treadle.compat._engine import ArgumentError, ShapeError
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.base import as_list

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from treadle._errors import ShapeError
+from treadle.compat._engine import ShapeError
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 

@@ -1,6 +1,6 @@
 """`mx.nd`: NDArray, and a function for each operator."""
 
-from treadle._tensor.functions.calls import explain_functions
+from treadle.compat._engine import explain_functions
 from treadle.compat._gaps import missing
 
 from treadle.compat.mxnet.ndarray._array import NDArray  # isort: skip

@@ -8,15 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ShapeError
-from treadle._graph import dtypes
-from treadle._graph.node import Shape
-from treadle._graph.sizes import Size
-from treadle._storage import Array
-from treadle._tensor import evaluation, views
-from treadle._tensor.conversion import asarray, cast, detached
-from treadle._tensor.modes import TRACE
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import (
+    ArgumentError,
+    Array,
+    Shape,
+    ShapeError,
+    as_subclass,
+    has_history,
+    operand,
+    sizes,
+    tracing,
+    views,
+    writable_copy,
+)
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet._modes import RECORDS, taping
 from treadle.compat.mxnet._operators import OPERATORS
@@ -59,13 +66,13 @@ class NDArray(Partial):
         """The part of a NumPy array that this shares. Nodes are immutable, so writes are repeated there."""
 
     def _write_back(self, key: tuple[Any, ...] = (...,)) -> None:
-        if self._memory is not None and TRACE.get() is None:
+        if self._memory is not None and not tracing.is_tracing():
             places = tuple(x.numpy() if isinstance(x, Tensor) else x for x in key)
             self._memory[places] = self._tensor.detach()[key].numpy()
 
     def _viewing(self, base: NDArray, key: tuple[Any, ...] = (...,)) -> NDArray:
         """This array, now known to be a view of part of another."""
-        if base._memory is not None and TRACE.get() is None:
+        if base._memory is not None and not tracing.is_tracing():
             self._memory = base._memory[key].reshape(self.shape)
         return self
 
@@ -80,8 +87,7 @@ class NDArray(Partial):
 
     def _assign(self, value: Tensor, key: tuple[Any, ...] | None = None) -> None:
         """Take a new value of the same dtype. Every write goes through here."""
-        source = self._tensor._local()._source()
-        if RECORDS.get() and source is not None and not source.spent:
+        if RECORDS.get() and has_history(self._tensor, unspent=True):
             raise MXNetError(
                 "in-place operations (+=, x[:] = ..., out=) on a recorded array are not supported within "
                 "autograd.record(); write x = x + y, or use autograd.pause()"
@@ -103,7 +109,7 @@ class NDArray(Partial):
 
     @property
     def size(self) -> int:
-        return self._tensor._local()._node.size
+        return self._tensor.size
 
     @property
     def dtype(self) -> Any:
@@ -125,10 +131,7 @@ class NDArray(Partial):
 
     def asnumpy(self) -> Array:
         """A new, writable NumPy array. One that exceeds the memory limit is backed by a file."""
-        tensor = self._tensor
-        if TRACE.get() is not None:
-            return tensor.numpy().copy()
-        return evaluation.writable_array(tensor._local()._node, tensor.device)
+        return writable_copy(self._tensor)
 
     def asscalar(self) -> Any:
         if self.size != 1:
@@ -151,7 +154,7 @@ class NDArray(Partial):
         return self.asnumpy().astype(dtype or self.dtype, copy=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NDArray, (detached(self._tensor), self.context)
+        return NDArray, (self._tensor.detach().copy(), self.context)
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -167,7 +170,7 @@ class NDArray(Partial):
                 return NDArray(self._tensor.copy(), usable(other))
             if other.shape != self.shape:
                 raise MXNetError(f"copyto: shape {self.shape} is not the target's, {other.shape}")
-            other._assign(cast(self._tensor, other._tensor.dtype))
+            other._assign(tr.astype(self._tensor, other._tensor.dtype))
         return other
 
     def as_in_context(self, context: Context) -> NDArray:
@@ -227,7 +230,7 @@ class NDArray(Partial):
         with taping():
             part = self._tensor[entries]
             part = part if part.ndim else part.reshape(1)
-            is_run = all(x is None or x is ... or type(x) in (int, Size, slice) for x in entries)
+            is_run = all(x is None or x is ... or type(x) in (int, sizes.Size, slice) for x in entries)
             if is_run and views.is_contiguous(part):
                 return NDArray(part, self.context)._viewing(self, entries)
             return NDArray(part.copy(), self.context)
@@ -239,7 +242,7 @@ class NDArray(Partial):
         elif isinstance(value, numeric_types):
             value = scalar_as(value.item() if isinstance(value, np.generic) else value, dtype)
         with taping():
-            self._assign(asarray(value, dtype), _entries(key))
+            self._assign(operand(value, dtype), _entries(key))
 
     # Gradients.
 
@@ -253,10 +256,9 @@ class NDArray(Partial):
             raise ArgumentError(f"grad_req is 'write', 'add' or 'null', not {request!r}")
         leaf = self._tensor
         if not isinstance(leaf, Variable):
-            former, leaf = leaf._local(), Variable(leaf._local()._node, leaf.device)
-            self._tensor = views.share(leaf, former, (), detach=True) if views.is_shared(former) else leaf
+            self._tensor = leaf = as_subclass(Variable, leaf)
         leaf.gradient, leaf.request, leaf.fresh = gradient, request, False
-        leaf.requires_grad = request != "null" and dtypes.is_float(leaf.dtype)
+        leaf.requires_grad = request != "null" and leaf.dtype in FLOATS
 
     @property
     def grad(self) -> NDArray | None:
@@ -320,7 +322,7 @@ def _entries(key: Any) -> tuple[Any, ...]:
 def _entry(item: Any) -> Any:
     """Arrays of any dtype hold positions, so there are no masks."""
     if isinstance(item, NDArray):
-        return cast(detached(item._tensor), dtypes.int64)
+        return tr.astype(item._tensor.detach(), tr.int64)
     if isinstance(item, np.ndarray | list | tuple | range):
         return np.asarray(item).astype(np.int64)
     return operator.index(item) if isinstance(item, int | np.integer) else item

@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentTypeError
-from treadle._tensor import tape
-from treadle._tensor.conversion import alias
-from treadle._tensor.devices import beside
-from treadle._tensor.tensor import Tensor
+from treadle import Tensor
+from treadle.compat._engine import ArgumentTypeError, beside, keep_on_tape
 from treadle.compat.mxnet._modes import RECORDS, taping
 from treadle.compat.mxnet._operators import OPERATORS, Operator
 from treadle.compat.mxnet.base import MXNetError, as_list, numeric_types
@@ -26,9 +23,9 @@ def call(operator: Operator, /, *args: Any, out: Any = None, name: Any = None, *
     ctx = given[0].context if given else usable(attributes.get("ctx"))
     with taping(), beside([device_of(ctx)]):
         tensors = [None if x is None else x._tensor for x in arrays]
-        results = [alias(x) for x in operator(*tensors, **attributes)]  # no operator gives a view
-        if RECORDS.get():
-            _keep_on_tape(results, [x._tensor for x in given])
+        results = [x.copy() for x in operator(*tensors, **attributes)]  # no operator gives a view
+        for result in results if RECORDS.get() else ():  # MXNet records even what has no derivative
+            keep_on_tape(result, [x._tensor for x in given])
     for position in operator.states:
         arrays[position]._write_back()
     if out is not None:
@@ -52,13 +49,6 @@ def require_array(subject: str, x: Any) -> _array.NDArray:
             f"{subject}: an input must be an NDArray, not {type(x).__name__}; convert with nd.array"
         )
     return x
-
-
-def _keep_on_tape(results: list[Tensor], inputs: list[Tensor]) -> None:
-    """In MXNet, an operator without a derivative is still recorded, and its gradient is zero."""
-    for result in results:
-        if not result.requires_grad and any(parents := [x._local()._source() for x in inputs]):
-            result._entry = tape.Entry(parents, lambda gradient: [None] * len(inputs))
 
 
 def _written(name: str, out: Any, results: list[Tensor]) -> Any:

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from treadle import _limits
-from treadle._errors import ArgumentTypeError, FormatError
-from treadle._graph import dtypes
-from treadle._graph.dtypes import DType
-from treadle._graph.node import Shape
-from treadle._storage import Array
-from treadle._tensor import functions as xp
-from treadle._tensor.devices import choose_device
-from treadle._tensor.files.atomic import replacing
-from treadle._tensor.files.contents import contents, node_at, section
-from treadle._tensor.files.paths import PathLike, as_path, reporting
-from treadle._tensor.tensor import Tensor
+import treadle as tr
+from treadle import FormatError, Tensor
+from treadle.compat._engine import (
+    ArgumentTypeError,
+    Array,
+    DType,
+    PathLike,
+    Shape,
+    as_path,
+    contents,
+    limits,
+    replacing,
+    reporting,
+    section,
+    tensor_at,
+)
 from treadle.compat.mxnet.base import MXNetError, as_list
 from treadle.compat.mxnet.ndarray._array import NDArray
 
@@ -27,8 +31,8 @@ DENSE, ROW_SPARSE, CSR = 0, 1, 2
 CPU = 1
 # fmt: off
 DTYPES = [
-    dtypes.float32, dtypes.float64, dtypes.float16, dtypes.uint8, dtypes.int32, dtypes.int8, dtypes.int64,
-    dtypes.bool_, dtypes.int16, dtypes.uint16, dtypes.uint32, dtypes.uint64, dtypes.bfloat16,
+    tr.float32, tr.float64, tr.float16, tr.uint8, tr.int32, tr.int8, tr.int64,
+    tr.bool, tr.int16, tr.uint16, tr.uint32, tr.uint64, tr.bfloat16,
 ]
 # fmt: on
 
@@ -56,7 +60,7 @@ class _Reader:
         return int(struct.unpack(f"<{code}", self.take(struct.calcsize(f"<{code}")))[0])
 
     def extents(self, count: int, code: str) -> Shape:
-        self.expect(0 <= count <= _limits.MOST_STORED_AXES, f"is damaged: an array cannot have {count} axes")
+        self.expect(0 <= count <= limits.MOST_STORED_AXES, f"is damaged: an array cannot have {count} axes")
         return tuple(self.number(code) for _ in range(count))
 
     def shape(self) -> Shape:
@@ -70,9 +74,9 @@ class _Reader:
         return DTYPES[code]
 
     def values(self, shape: Shape, dtype: DType) -> Tensor:
-        node = node_at(self.where, self.data, self.position, shape, dtype)
-        self.position += node.nbytes
-        return Tensor(node, choose_device(None))
+        values = tensor_at(self.where, self.data, self.position, shape, dtype)
+        self.position += values.size * dtype.itemsize
+        return values
 
     def array(self) -> NDArray | None:
         """None for an array that was never given a value."""
@@ -94,18 +98,18 @@ class _Reader:
     def dense(self, shape: Shape, values: Tensor, *indices: Tensor) -> Tensor:
         """From row numbers, or from row pointers and column numbers. It takes no memory until it is read."""
         damaged = f"is damaged: a sparse array's parts do not fit its shape {shape}"
-        _limits.check_shape(f"load: a sparse array in {self.where}", shape)
+        limits.check_shape(f"load: a sparse array in {self.where}", shape)
         self.expect(all(x.ndim == 1 and x.dtype.kind in "iu" for x in indices), damaged)
         self.expect(values.shape == indices[-1].shape + shape[len(indices) :], damaged)
         self.expect(len(indices) <= len(shape), damaged)
-        result = xp.zeros(shape, values.dtype)
+        result = tr.zeros(shape, values.dtype)
         if not values.size:
             return result
         if len(indices) == CSR:
             self.expect(indices[0].size == shape[0] + 1, damaged)
-            indices = xp.searchsorted(indices[0], xp.arange(values.size), "right") - 1, indices[1]
+            indices = tr.searchsorted(indices[0], tr.arange(values.size), "right") - 1, indices[1]
         for index, extent in zip(indices, shape, strict=False):
-            self.expect(xp.all((index >= 0) & (index < extent)), damaged)
+            self.expect(tr.all((index >= 0) & (index < extent)), damaged)
         result[indices] = values
         return result
 

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ArgumentTypeError
-from treadle._graph import dtypes
-from treadle._tensor import functions as xp
-from treadle._tensor.conversion import asarray
+import treadle as tr
+from treadle.compat._engine import ArgumentError, ArgumentTypeError, operand
 from treadle.compat.mxnet._modes import taping
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet.base import MXNetError, numeric_types
@@ -37,13 +35,13 @@ def array(source_array: Any, ctx: Place = None, dtype: Any = None) -> NDArray:
     """A copy of the source. Unless that is an NDArray, the default dtype is float32."""
     if isinstance(source_array, NDArray):
         with taping():
-            return NDArray(asarray(source_array._tensor, dtype and np.dtype(dtype), copy=True), usable(ctx))
-    dtype = dtypes.float32 if dtype is None else np.dtype(dtype)
+            return NDArray(operand(source_array._tensor, dtype and np.dtype(dtype), copy=True), usable(ctx))
+    dtype = tr.float32 if dtype is None else np.dtype(dtype)
     try:
         values = source_array if isinstance(source_array, np.ndarray) else np.array(source_array, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentTypeError(f"array: the source must be like an array of {dtype}: {error}") from None
-    return NDArray(asarray(np.atleast_1d(values), dtype), usable(ctx))
+    return NDArray(operand(np.atleast_1d(values), dtype), usable(ctx))
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
@@ -111,7 +109,7 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
 
 def moveaxis(tensor: NDArray, source: Any, destination: Any) -> NDArray:
     with taping():
-        return NDArray(xp.moveaxis(tensor._tensor, source, destination), tensor.context)
+        return NDArray(tr.moveaxis(tensor._tensor, source, destination), tensor.context)
 
 
 def split_v2(ary: NDArray, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:

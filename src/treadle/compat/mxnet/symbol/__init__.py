@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentTypeError
-from treadle._tensor.files.paths import PathLike, as_path, reporting
-from treadle._tensor.functions.calls import explain_functions
+from treadle.compat._engine import ArgumentTypeError, PathLike, as_path, explain_functions, reporting
 from treadle.compat._gaps import missing, module_of
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet.ndarray._files import DTYPES

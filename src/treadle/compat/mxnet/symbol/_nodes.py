@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle import _limits
-from treadle._errors import FormatError
+from treadle import FormatError
+from treadle.compat._engine import limits
 from treadle.compat.mxnet._operators import OPERATORS, find
 from treadle.compat.mxnet._operators.table import ShapeRule
 
@@ -106,7 +106,7 @@ def read(text: str | bytes, source: str) -> list[Output]:
     """The heads of a graph."""
     try:
         graph = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-        _limits.check_count(source, len(graph["nodes"]), "nodes", _limits.MOST_NODES)
+        limits.check_count(source, len(graph["nodes"]), "nodes", limits.MOST_NODES)
         version = graph.get("attrs", {}).get("mxnet_version", ["int", 800])[1]
         nodes: list[Node] = []
         for entry in graph["nodes"]:

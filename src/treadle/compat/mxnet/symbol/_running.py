@@ -7,22 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from treadle import _limits
-from treadle._errors import (
+import treadle as tr
+from treadle import FormatError, Tensor, TreadleError
+from treadle.compat._engine import (
     MISFITS,
     ArgumentError,
-    FormatError,
+    Shape,
     ShapeError,
-    TreadleError,
+    limits,
     out_of_memory,
+    placeholder,
     printable,
+    without_values,
 )
-from treadle._graph.node import Shape, placeholder
-from treadle._tensor import functions as xp
-from treadle._tensor import staging
-from treadle._tensor.devices import ANY
-from treadle._tensor.tensor import Tensor
-from treadle._tensor.tracing import Trace
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet._operators import find
 from treadle.compat.mxnet.base import MXNetError
@@ -77,7 +74,7 @@ def _apply(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
             f"{place}, {node.operator} does not fit its inputs or attributes: {error}"
         ) from error
     for result in results:
-        _limits.check_shape(f"{place}, the result", result.shape)
+        limits.check_shape(f"{place}, the result", result.shape)
     return results
 
 
@@ -97,7 +94,7 @@ def run(heads: Sequence[Output], values: Mapping[str, Tensor]) -> list[Tensor]:
         if variable.name in values:
             return values[variable.name]
         if variable.name in optional and implied is not None:
-            return xp.zeros(implied)
+            return tr.zeros(implied)
         raise ArgumentError(f"the graph's variable {variable.name!r} is neither an input nor a parameter")
 
     return _walk(heads, supply)
@@ -114,11 +111,11 @@ def infer(heads: Sequence[Output], known: Mapping[str, Shape]) -> tuple[dict[str
         shape = next((tuple(x) for x in shapes if x and min(x) > 0), None)
         if shape is None:
             raise ShapeError(f"the shape of {variable.name!r} cannot be inferred; state it in full")
-        _limits.check_shape(f"variable {variable.name!r}", shape)
+        limits.check_shape(f"variable {variable.name!r}", shape)
         found[variable.name] = shape
         codes = {str(code): np.dtype(dtype) for code, dtype in enumerate(DTYPES)}
-        return Tensor(placeholder(shape, codes.get(hints.get("__dtype__", ""), xp.float32)), ANY)
+        return placeholder(shape, codes.get(hints.get("__dtype__", ""), tr.float32))
 
     with autograd.pause():
-        outputs = staging.record(lambda: _walk(heads, supply), [], Trace())
+        outputs = without_values(lambda: _walk(heads, supply))
     return found, [x.shape for x in outputs]

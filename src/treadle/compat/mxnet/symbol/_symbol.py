@@ -6,10 +6,16 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from treadle._errors import ArgumentError, ArgumentTypeError, BoundsError, SpellingError
-from treadle._graph.node import Shape
-from treadle._tensor.files.atomic import replacing
-from treadle._tensor.files.paths import PathLike, as_path
+from treadle.compat._engine import (
+    ArgumentError,
+    ArgumentTypeError,
+    BoundsError,
+    PathLike,
+    Shape,
+    SpellingError,
+    as_path,
+    replacing,
+)
 from treadle.compat._gaps import Partial, lacking
 from treadle.compat.mxnet import _names
 from treadle.compat.mxnet._modes import taping

@@ -20,9 +20,8 @@ import hypothesis
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from treadle._errors import FormatError
-from treadle._storage import Array
-from treadle._tensor.files.atomic import replacing
+from treadle import FormatError
+from treadle.compat._engine import Array, replacing
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from treadle.compat.caffe2.python import core

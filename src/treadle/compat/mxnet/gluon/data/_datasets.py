@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from treadle._errors import ShapeError, UnsupportedError
-from treadle._tensor.files.paths import PathLike, as_path
+from treadle.compat._engine import PathLike, ShapeError, UnsupportedError, as_path
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.recordio import MXIndexedRecordIO

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ShapeError, UnsupportedError
+from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import ndarray as nd
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from treadle._errors import ArgumentError, UnsupportedError
+from treadle.compat._engine import ArgumentError, UnsupportedError
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 
 Sizes = int | Sequence[int]

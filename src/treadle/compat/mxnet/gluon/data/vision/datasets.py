@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import FormatError, MissingFileError
-from treadle._storage import Array
-from treadle._tensor.files.paths import PathLike, as_path, reporting
+from treadle import FormatError
+from treadle.compat._engine import Array, MissingFileError, PathLike, as_path, reporting
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import image, recordio
 from treadle.compat.mxnet import ndarray as nd
