@@ -36,6 +36,11 @@ def _power(lhs: Any, rhs: Any) -> Tensor:
     return tr.pow(lhs, rhs)
 
 
+def typed_as(operand: Tensor, result: Tensor) -> Tensor:
+    """Most results already have their operand's dtype, and on small arrays a call to `astype` shows."""
+    return result if result.dtype == operand.dtype else tr.astype(result, operand.dtype)
+
+
 def held(x: Tensor, where: Tensor) -> Tensor:
     """`x`, with no gradient at some of its elements."""
     return tr.where(where, x.detach(), x) if is_taped(x) else x
@@ -54,7 +59,7 @@ def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same
 
     @operator(f"broadcast_{broadcast or name}", f"broadcast_{name}")
     def broadcasting(lhs: Tensor, rhs: Tensor) -> Tensor:
-        return tr.astype(function(lhs, rhs), lhs.dtype, copy=False)
+        return typed_as(lhs, function(lhs, rhs))
 
     @operator(*same_shape, f"_{name}", f"_{legacy}")
     def elementwise(lhs: Tensor, rhs: Tensor) -> Tensor:
@@ -65,11 +70,11 @@ def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same
 
     @operator(f"_{name}_scalar", f"_{legacy}Scalar")
     def on_the_right(data: Tensor, *, scalar: float = 1) -> Tensor:
-        return tr.astype(function(data, scalar_as(scalar, data.dtype)), data.dtype, copy=False)
+        return typed_as(data, function(data, scalar_as(scalar, data.dtype)))
 
     @operator(f"_r{name}_scalar", f"_R{legacy}Scalar")
     def on_the_left(data: Tensor, *, scalar: float = 1) -> Tensor:
-        return tr.astype(function(scalar_as(scalar, data.dtype), data), data.dtype, copy=False)
+        return typed_as(data, function(scalar_as(scalar, data.dtype), data))
 
 
 _family(tr.add, "plus", "Plus", "add", "elemwise_add", "_add", "_grad_add")

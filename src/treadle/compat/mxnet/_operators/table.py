@@ -136,8 +136,9 @@ class Operator(Schema):
     def __call__(self, /, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
         parsed, given = self.parse(attributes), [x for x in inputs if x is not None]
         try:
-            gaps = [n for n, x in enumerate(inputs[: self.fewest_inputs]) if x is None]
-            self.check_count(min(gaps, default=len(inputs)))
+            self.check_count(len(inputs))
+            if len(given) < len(inputs):  # only those before a gap count as given
+                self.check_count([x is None for x in inputs].index(True))
             require(given or not self.variadic, "needs one or more arrays")
             if not self.mixed and len(found := {x.dtype for x in given}) > 1:
                 names = " and ".join(sorted(map(str, found)))

@@ -9,7 +9,7 @@ from treadle import Tensor
 from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import is_taped, rounded_once
 from treadle.compat.mxnet._operators import special
-from treadle.compat.mxnet._operators.arithmetic import held
+from treadle.compat.mxnet._operators.arithmetic import held, typed_as
 from treadle.compat.mxnet._operators.table import DType, operator
 
 Unary = Callable[[Tensor], Tensor]
@@ -98,7 +98,7 @@ _FUNCTIONS: dict[str, Unary] = {
 def _enter(names: str, function: Unary) -> None:
     @operator(*names.split())
     def unary(data: Tensor) -> Tensor:
-        return tr.astype(function(data), data.dtype, copy=False)
+        return typed_as(data, function(data))
 
 
 for _names, _function in _FUNCTIONS.items():
