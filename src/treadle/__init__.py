@@ -9,6 +9,7 @@ from treadle._settings import settings
 from treadle._stats import stats
 from treadle._tensor import misuse as _misuse
 from treadle._tensor.autograd import custom_gradient, grad, no_grad, value_and_grad
+from treadle._tensor.checkpointing import checkpoint
 from treadle._tensor.control import scan, while_loop
 from treadle._tensor.functions import calls as _calls
 from treadle._tensor.functions.contraction import *
@@ -25,7 +26,9 @@ from treadle._tensor.functions.padding import *
 from treadle._tensor.functions.searching import *
 from treadle._tensor.functions.sorting import *
 from treadle._tensor.functions.statistics import *
+from treadle._tensor.jacobians import hessian, jacobian, jvp
 from treadle._tensor.jit import eval, explain, host_call, jit
+from treadle._tensor.mapping import vmap
 from treadle._tensor.tensor import Tensor
 
 __version__ = "0.1.0"
@@ -47,6 +50,7 @@ __all__ = [
     "add",
     "all",
     "allclose",
+    "angle",
     "any",
     "arange",
     "argmax",
@@ -75,8 +79,11 @@ __all__ = [
     "can_cast",
     "cbrt",
     "ceil",
+    "checkpoint",
     "clip",
     "compat",
+    "complex64",
+    "complex128",
     "concat",
     "concatenate",
     "conj",
@@ -121,6 +128,7 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "host_call",
     "hstack",
     "hypot",
@@ -137,7 +145,9 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
+    "jvp",
     "less",
     "less_equal",
     "linspace",
@@ -244,6 +254,7 @@ __all__ = [
     "value_and_grad",
     "var",
     "vecdot",
+    "vmap",
     "vstack",
     "where",
     "while_loop",

@@ -54,6 +54,7 @@ CASES = [
     (movement.Slice((range(1, 3), range(4, -1, -2))), distinct(3, 5)),
     (movement.Update((range(1, 3), range(4, -1, -2))), distinct(3, 5), distinct(2, 3)),
     (movement.Concat(1), distinct(2, 1), distinct(2, 3)),
+    (movement.After(), distinct(2, 3), distinct(2)),
     (Gather(), distinct(3, 2), REPEATS),
     *(
         (Scatter(kind), distinct(3, 2), distinct(2, 2, 2), REPEATS)
@@ -106,4 +107,7 @@ def test_every_operation_with_a_gradient_has_a_case():
         return [kind, *(found for child in kind.__subclasses__() for found in descendants(child))]
 
     names = {x.__name__ for x in descendants(Operation) if "gradient" in vars(x) and "_graph" in x.__module__}
-    assert names - {"Operation", "Composite"} <= {type(case[0]).__name__ for case in CASES}
+    # Those on complex values have their cases beside the pass that spells them.
+    assert names - {"Operation", "Composite", "Complex", "Part", "OnComplex"} <= {
+        type(case[0]).__name__ for case in CASES
+    }

@@ -87,7 +87,7 @@ MISTAKES = [
     (lambda x: tr.asarray([x, x[0]]), ValueError, "asarray.*one shape"),
     (lambda x: tr.asarray([None], tr.float32), TypeError, "asarray.*None"),
     (lambda x: tr.asarray("1"), TypeError, "asarray.*str"),
-    (lambda x: tr.asarray(1j), TypeError, "complex128"),
+    (lambda x: tr.asarray(1j, tr.float32), TypeError, "complex"),
     (lambda x: tr.asarray(np.ones((2, 2)).T, copy=False), ValueError, "C-contiguous"),
     (lambda x: tr.from_dlpack([1]), TypeError, "from_dlpack.*asarray"),
     (lambda x: tr.finfo(tr.int8), TypeError, "finfo.*iinfo"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from treadle._compiler.chaining import Chain, chain
+from treadle._compiler.complex_numbers import in_reals
 from treadle._compiler.folding import fold_constants
 from treadle._compiler.fusion import fuse
 from treadle._compiler.loops import Repeat
@@ -47,11 +48,12 @@ class Plan:
 
 def make_plan(graph: Graph, machine: Machine, run: Callable[[Plan], list[Buffer]]) -> Plan:
     """`run` executes a plan that has no inputs, to fold constants."""
+    signatures, graph = [(node.shape, node.dtype) for node in graph.outputs], in_reals(graph)
     outputs = share(lower(simplify(graph.outputs), machine))
     outputs = fold_constants(
         outputs, lambda constants: run(_schedule(constants, machine)), machine.accelerator
     )
-    return _schedule(replace(graph, outputs=outputs), machine)
+    return replace(_schedule(replace(graph, outputs=outputs), machine), signatures=signatures)
 
 
 def _schedule(graph: Graph, machine: Machine) -> Plan:

@@ -40,6 +40,7 @@ from treadle._graph.indexing import CheckIndex, Gather, Scatter
 from treadle._graph.loops import Loop, Result
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import (
+    After,
     Append,
     Broadcast,
     Concat,
@@ -155,6 +156,10 @@ class Scheduler(Emitter):
     @_term.register
     def _(self, operation: Transpose, node: Node) -> Term:
         return moved(self._terms[node.inputs[0]], lambda x: x.transpose(operation.axes))
+
+    @_term.register
+    def _(self, operation: After, node: Node) -> Term:
+        return self._terms[node.inputs[0]]
 
     @_term.register
     def _(self, operation: Broadcast, node: Node) -> Term:

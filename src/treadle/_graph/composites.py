@@ -24,10 +24,10 @@ from treadle._graph.elementwise import (
     widen,
 )
 from treadle._graph.matmul import Matmul, swap
-from treadle._graph.movement import positions, reshape
+from treadle._graph.movement import positions, reshape, together
 from treadle._graph.node import Gradients, Node, Signature
 from treadle._graph.reduction import Reduce, total
-from treadle._graph.shapes import broadcast_shapes, with_axis
+from treadle._graph.shapes import broadcast_shapes, real_dtype, with_axis
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -49,6 +49,7 @@ class ArgReduce(Composite):
     exact = costly = True
 
     def infer(self, x: Node) -> Signature:
+        real_dtype(f"arg{self.kind[:3]}", x.dtype)
         return with_axis(x.shape, self.axis, 1), dtypes.int64
 
     def expand(self, x: Node) -> Node:
@@ -239,6 +240,9 @@ class Attention(Composite):
             )
         weights = (MaskedSoftmax(last, bias is not None) if masked else Softmax(last))(scores)
         return cast(Matmul("left" if masked else None)(weights, widen(value)), query.dtype)
+
+    def batch(self, *operands: Node) -> Node:
+        return self(*together(*operands))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,14 @@
 Images are `[batch, channels, *spatial]`, and weights `[outputs, channels / groups, *window.size]`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph.dtypes import bool_
+from treadle._graph.movement import is_shared, merged, spread, unmerged
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
-from treadle._graph.shapes import common_dtype
+from treadle._graph.shapes import common_dtype, real_dtype
 from treadle._graph.windows import Window
 
 
@@ -32,10 +34,13 @@ class Conv(Operation):
     def infer(self, x: Node, weight: Node) -> Signature:
         if x.dtype == bool_:
             raise DTypeError("conv: dtype bool is not supported; cast with astype")
-        return self.output_shape(x.shape, weight.shape), common_dtype("conv", [x, weight])
+        return self.output_shape(x.shape, weight.shape), real_dtype("conv", common_dtype("conv", [x, weight]))
 
     def gradient(self, g: Node, result: Node, x: Node, weight: Node) -> Gradients:
         return ConvTranspose(self, x.shape[2:])(g, weight), ConvWeightGradient(self)(x, g)
+
+    def batch(self, x: Node, weight: Node) -> Node:
+        return _batched(self, lambda conv: conv, x, weight, weight.shape[1])
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +55,17 @@ class ConvTranspose(Operation):
         if min(y.ndim, weight.ndim) >= 2 and all(size >= 0 for size in self.spatial):
             shape = (y.shape[0], weight.shape[1] * self.conv.groups, *self.spatial)
             if self.conv.output_shape(shape, weight.shape) == y.shape:
-                return shape, common_dtype("conv_transpose", [y, weight])
+                return shape, real_dtype("conv_transpose", common_dtype("conv_transpose", [y, weight]))
         raise ShapeError(
             f"conv_transpose: input {y.shape} and weight {weight.shape} do not give size {self.spatial}"
         )
 
     def gradient(self, g: Node, result: Node, y: Node, weight: Node) -> Gradients:
         return self.conv(g, weight), ConvWeightGradient(self.conv)(g, y)
+
+    def batch(self, y: Node, weight: Node) -> Node:
+        channels = weight.shape[2] * self.conv.groups
+        return _batched(self.conv, lambda conv: ConvTranspose(conv, self.spatial), y, weight, channels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,3 +83,23 @@ class ConvWeightGradient(Operation):
 
     def gradient(self, g: Node, result: Node, x: Node, y: Node) -> Gradients:
         return ConvTranspose(self.conv, x.shape[2:])(y, g), self.conv(x, g)
+
+    def batch(self, x: Node, y: Node) -> Node:
+        x, y = spread(x, y)
+        weights = ConvWeightGradient(_regrouped(self.conv, x.shape[0]))(merged(x, 1), merged(y, 1))
+        return unmerged(weights, x.shape[0], y.shape[2])
+
+
+def _regrouped(conv: Conv, count: int) -> Conv:
+    return Conv(conv.window, conv.groups * int(count))
+
+
+def _batched(
+    conv: Conv, kind: Callable[[Conv], Operation], images: Node, weight: Node, channels: int
+) -> Node:
+    """Examples that share their weights are more images. Otherwise, each is more groups."""
+    if is_shared(weight):
+        return unmerged(kind(conv)(merged(images), merged(weight)), images.shape[0], images.shape[1])
+    images, weight = spread(images, weight)
+    count = images.shape[0]
+    return unmerged(kind(_regrouped(conv, count))(merged(images, 1), merged(weight)), count, channels, 1)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from treadle._errors import DTypeError
 from treadle._graph import dtypes
 from treadle._graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType, bool_
+from treadle._graph.movement import together
 from treadle._graph.node import Gradients, Node, Operation, Signature, constant
 from treadle._graph.shapes import broadcast_shapes, common_dtype
 
@@ -21,6 +22,9 @@ class Pointwise(Operation):
     """Each element of the result depends only on the same element of the broadcast inputs."""
 
     __slots__ = ()
+
+    def batch(self, *inputs: Node) -> Node:
+        return self(*together(*inputs))
 
 
 class Elementwise(Pointwise):
@@ -51,7 +55,10 @@ class Elementwise(Pointwise):
         if type(first) is not Node or type(last) is not Node or len(operands) > 2:
             dtype = next(x.dtype for x in operands if isinstance(x, Node))
             operands = tuple([x if isinstance(x, Node) else constant(x, dtype) for x in operands])
-        return Node(self, operands, *self.infer(*operands))  # type: ignore[arg-type]
+        nodes: tuple[Node, ...] = operands  # type: ignore[assignment]
+        if nodes[0].dtype.kind == "c":
+            return complex_numbers.OnComplex(self)(*nodes)
+        return Node(self, nodes, *self.infer(*nodes))
 
     def infer(self, *operands: Node) -> Signature:
         dtype = common_dtype(self._name, operands)
@@ -86,7 +93,10 @@ class Where(Pointwise):
 
 @dataclass(frozen=True, slots=True)
 class Cast(Pointwise):
-    """Floats become integers by truncation, saturating at the ends of the range; NaN becomes 0."""
+    """Floats become integers by truncation, saturating at the ends of the range; NaN becomes 0.
+
+    Complex numbers become reals by losing their imaginary parts, which only gradients may do.
+    """
 
     dtype: DType
     exact = True
@@ -104,7 +114,7 @@ class Bitcast(Pointwise):
     exact = True
 
     def infer(self, x: Node) -> Signature:
-        if x.dtype.itemsize != self.dtype.itemsize or bool_ in (x.dtype, self.dtype):
+        if x.dtype.itemsize != self.dtype.itemsize or not {x.dtype, self.dtype}.issubset(NUMBERS):
             raise DTypeError(f"bitcast: the bits of {x.dtype} cannot be read as {self.dtype}")
         return x.shape, self.dtype
 
@@ -221,3 +231,5 @@ RIGHT_SHIFT = Elementwise("right_shift", INTEGERS, exact=True)
 RANDOM_BITS = Elementwise("random_bits", [dtypes.uint64])
 THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 THREEFRY_PARITY = 0x1BD11BDA
+
+from treadle._graph import complex_numbers  # noqa: E402

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle._graph.dtypes import is_float
+from treadle._graph.dtypes import is_inexact
 from treadle._graph.elementwise import cast
 from treadle._graph.movement import Broadcast, Update, crop
 from treadle._graph.node import Gradients, Node, Operation
@@ -17,7 +17,7 @@ def pull_back(operation: Operation, cotangent: Node, result: Node, inputs: Seque
     """
     parts = operation.gradient(cotangent, result, *inputs)
     return [
-        cast(sum_to(part, x.shape), x.dtype) if part is not None and is_float(x.dtype) else None
+        cast(sum_to(part, x.shape), x.dtype) if part is not None and is_inexact(x.dtype) else None
         for part, x in zip(parts, inputs, strict=True)
     ]
 

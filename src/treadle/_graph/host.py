@@ -1,10 +1,11 @@
 """A Python function as a step of a graph."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from treadle._graph.dtypes import DType
+from treadle._graph.movement import aligned, spread
 from treadle._graph.node import Node, Operation, Shape, Signature
 
 
@@ -28,3 +29,9 @@ class HostCall(Operation):
 
     def infer(self, *inputs: Node) -> Signature:
         return self.shape, self.dtype
+
+    def batch(self, *inputs: Node) -> Node | None:
+        if not self.pointwise:
+            return None
+        inputs = tuple([aligned(x, len(self.shape)) for x in spread(*inputs)])
+        return replace(self, shape=(inputs[0].shape[0], *self.shape))(*inputs)

@@ -14,9 +14,9 @@ from typing import Literal
 from treadle._errors import BoundsError, DTypeError, ShapeError
 from treadle._graph.dtypes import INTEGERS, int64
 from treadle._graph.elementwise import EQUAL, Pointwise, cast, where, widen
-from treadle._graph.movement import Iota, full, positions, reshape
+from treadle._graph.movement import Iota, full, is_shared, merged, positions, reshape, spread, together
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
-from treadle._graph.shapes import broadcast_shapes, common_dtype
+from treadle._graph.shapes import broadcast_shapes, common_dtype, real_dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +46,11 @@ class Gather(Operation):
     def gradient(self, g: Node, result: Node, x: Node, *indices: Node) -> Gradients:
         return [Scatter("add")(full(x.shape, 0, x.dtype), g, *indices), *[None] * len(indices)]
 
+    def batch(self, x: Node, *indices: Node) -> Node:
+        if is_shared(x):
+            return self(merged(x), *together(*indices))
+        return self(x, *together(Iota(x.shape[0])(), *indices))
+
 
 @dataclass(frozen=True, slots=True)
 class Scatter(Operation):
@@ -57,7 +62,8 @@ class Scatter(Operation):
     def infer(self, x: Node, values: Node, *indices: Node) -> Signature:
         if (shape := _selection_shape(x, indices)) != values.shape:
             raise ShapeError(f"scatter: values of shape {values.shape} do not fit a selection of {shape}")
-        return x.shape, common_dtype("scatter", [x, values])
+        dtype = common_dtype("scatter", [x, values])
+        return x.shape, dtype if self.kind in ("set", "add") else real_dtype("scatter", dtype)
 
     def gradient(self, g: Node, result: Node, x: Node, values: Node, *indices: Node) -> Gradients:
         def read(source: Node) -> Node:
@@ -88,6 +94,10 @@ class Scatter(Operation):
             share = g / count(x_wins, value_wins)
             parts = where(x_wins, share, 0), where(value_wins, read(share), 0)
         return [*parts, *[None] * len(indices)]
+
+    def batch(self, x: Node, values: Node, *indices: Node) -> Node:
+        x, values, *_ = spread(x, values, *indices)
+        return self(x, values, *together(Iota(x.shape[0])(), *indices))
 
 
 def _selection_shape(x: Node, indices: Sequence[Node]) -> Shape:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from treadle._errors import ShapeError
 from treadle._graph.absorbing import Absorbing
+from treadle._graph.complex_numbers import conjugate
 from treadle._graph.elementwise import widen
-from treadle._graph.movement import Transpose, reshape
+from treadle._graph.movement import Transpose, is_shared, merged, reshape, together
 from treadle._graph.node import Gradients, Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes, common_dtype
 
@@ -36,10 +37,17 @@ class Matmul(Operation):
         if a.shape[:-2] != b.shape[:-2]:  # products are summed over a broadcast, and round only after that
             g, a, b = map(widen, (g, a, b))
         times = Matmul("both") if self.absorbing else self
-        for_a = times(g, swap(b))
+        for_a = times(g, swap(conjugate(b)))
         if b.ndim == 2 and a.size and g.size:  # one long product, instead of a sum of many short ones
             a, g = (reshape(x, (x.size // x.shape[-1], x.shape[-1])) for x in (a, g))
-        return for_a, times(swap(a), g)
+        return for_a, times(swap(conjugate(a)), g)
+
+    def batch(self, a: Node, b: Node) -> Node:
+        if is_shared(b) and b.ndim == 3:  # one long product, with the rows of all examples
+            return self(a, merged(b))
+        if is_shared(a) and a.ndim == 3 and self.absorbing != "left":
+            return swap(self(swap(b), swap(merged(a))))
+        return self(*together(a, b))
 
 
 def swap(x: Node) -> Node:

@@ -47,6 +47,9 @@ class Reshape(Movement):
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [reshape(g, x.shape)]
 
+    def batch(self, x: Node) -> Node:
+        return reshape(x, (x.shape[0], *self.shape))
+
 
 @dataclass(frozen=True, slots=True)
 class Transpose(Movement):
@@ -59,6 +62,9 @@ class Transpose(Movement):
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [transpose(g, inverse(self.axes))]
+
+    def batch(self, x: Node) -> Node:
+        return transpose(x, [0, *[axis + 1 for axis in self.axes]])
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +82,9 @@ class Broadcast(Movement):
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [g]
 
+    def batch(self, x: Node) -> Node:
+        return broadcast(aligned(x, len(self.shape)), (x.shape[0], *self.shape))
+
 
 @dataclass(frozen=True, slots=True)
 class Slice(Movement):
@@ -86,6 +95,9 @@ class Slice(Movement):
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [Update(self.region)(full(x.shape, 0, x.dtype), g)]
+
+    def batch(self, x: Node) -> Node:
+        return Slice(whole(x.shape[:1]) + self.region)(x)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +114,10 @@ class Update(Operation):
 
     def gradient(self, g: Node, result: Node, x: Node, values: Node) -> Gradients:
         return self(g, full(values.shape, 0, g.dtype)), Slice(self.region)(g)
+
+    def batch(self, x: Node, values: Node) -> Node:
+        x, values = spread(x, values)
+        return Update(whole(x.shape[:1]) + self.region)(x, values)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +147,25 @@ class Concat(Operation):
 
     def gradient(self, g: Node, result: Node, *parts: Node) -> Gradients:
         return [narrow(g, self.axis, span) for span in self.spans(parts)]
+
+    def batch(self, *parts: Node) -> Node:
+        return Concat(self.axis + 1)(*spread(*parts))
+
+
+@dataclass(frozen=True, slots=True)
+class After(Operation):
+    """`x` itself, but not before `other` is there. So what comes of it is computed anew, and late."""
+
+    exact = True
+
+    def infer(self, x: Node, other: Node) -> Signature:
+        return x.shape, x.dtype
+
+    def gradient(self, g: Node, result: Node, x: Node, other: Node) -> Gradients:
+        return g, None
+
+    def batch(self, x: Node, other: Node) -> Node:
+        return self(x, other)
 
 
 def _region_shape(name: str, region: Region, shape: Shape) -> Shape:
@@ -215,3 +250,36 @@ def pad(x: Node, widths: Sequence[tuple[int, int]], value: float = 0) -> Node:
     starts = [greatest(before, 0) for before, _ in widths]
     region = tuple(map(counted, starts, x.shape))
     return Update(region)(full(shape, value, x.dtype), x)
+
+
+# For the `batch` rules, whose operands have the examples along their first axes.
+
+
+def is_shared(x: Node) -> bool:
+    return same(x.shape[0], 1)
+
+
+def aligned(x: Node, rank: int) -> Node:
+    """With `rank` axes in each example."""
+    return reshape(x, (x.shape[0], *with_rank(x.shape[1:], rank)))
+
+
+def together(*operands: Node) -> list[Node]:
+    """Ready to broadcast as their examples do."""
+    rank = max([x.ndim for x in operands], default=0) - 1
+    return [aligned(x, rank) for x in operands]
+
+
+def spread(*operands: Node) -> list[Node]:
+    """With a copy of each shared one for every example."""
+    count = next((x.shape[0] for x in operands if not is_shared(x)), 1)
+    return [broadcast(x, (count, *x.shape[1:])) for x in operands]
+
+
+def merged(x: Node, axis: int = 0) -> Node:
+    """With the examples end to end along an axis of theirs."""
+    return reshape(move_axis(x, 0, axis), with_axis(x.shape[1:], axis, x.shape[0] * x.shape[axis + 1]))
+
+
+def unmerged(x: Node, count: int, size: int, axis: int = 0) -> Node:
+    return move_axis(reshape(x, (*x.shape[:axis], count, size, *x.shape[axis + 1 :])), axis, 0)

@@ -53,6 +53,13 @@ class Operation:
         """Given `(cotangent, result, *inputs)`, each input's cotangent, or None where it has none."""
         return [None] * (len(values) - 2)
 
+    def batch(self, *inputs: Any, **_: Any) -> Node | None:
+        """The same for many examples, or None if it has no rule for that.
+
+        Inputs and result have the examples along a new first axis, of size 1 where they share a value.
+        """
+        return None
+
     def __call__(self, *inputs: Node) -> Node:
         return Node(self, inputs, *self.infer(*inputs))
 
@@ -215,7 +222,7 @@ def stored(buffer: Buffer) -> Node:
     return Node(STORED, (), shape, dtype, buffer)
 
 
-def constant(value: float | Array, dtype: DType) -> Node:
+def constant(value: complex | Array, dtype: DType) -> Node:
     """A node that holds a copy of a number or an array."""
     if type(value) is Size and not value.is_spent:
         return elementwise.cast(Sizes((value,))(), dtype)

@@ -12,7 +12,7 @@ from treadle._graph.elementwise import EQUAL, NOT_EQUAL, cast, where, widen
 from treadle._graph.indexing import Scatter, indices_along
 from treadle._graph.movement import broadcast, flip, full, reshape
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
-from treadle._graph.shapes import with_rank
+from treadle._graph.shapes import real_dtype, with_rank
 
 Combiner = Literal["add", "multiply", "maximum", "minimum"]
 """The name of the elementwise operation that folds two elements into one."""
@@ -38,7 +38,8 @@ class Reduce(Operation):
     def infer(self, x: Node) -> Signature:
         if not set(self.axes) <= set(range(x.ndim)):
             raise ShapeError(f"{self.name}: shape {x.shape} has no axes {self.axes}")
-        return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype
+        dtype = x.dtype if self.kind == "add" else real_dtype(self.name, x.dtype)
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), dtype
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         if self.kind == "add":
@@ -52,6 +53,9 @@ class Reduce(Operation):
         wins = EQUAL(x, result) | NOT_EQUAL(x, x)
         return [where(wins, g / total(cast(wins, g.dtype), self.axes), 0)]
 
+    def batch(self, x: Node) -> Node:
+        return Reduce(self.kind, tuple([axis + 1 for axis in self.axes]))(x)
+
 
 @dataclass(frozen=True, slots=True)
 class Scan(Operation):
@@ -62,7 +66,7 @@ class Scan(Operation):
     exact = costly = True
 
     def infer(self, x: Node) -> Signature:
-        return x.shape, x.dtype
+        return x.shape, x.dtype if self.kind == "add" else real_dtype(self.name, x.dtype)
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         def suffix_sums(values: Node) -> Node:
@@ -77,6 +81,9 @@ class Scan(Operation):
         at_first = suffix_sums(g * self(where(first, 1, x)))
         return [where(first, at_first, suffix_sums(g * result) / where(zero, 1, x))]
 
+    def batch(self, x: Node) -> Node:
+        return Scan(self.kind, self.axis + 1)(x)
+
 
 @dataclass(frozen=True, slots=True)
 class ArgSort(Operation):
@@ -86,7 +93,11 @@ class ArgSort(Operation):
     exact = costly = True
 
     def infer(self, x: Node) -> Signature:
+        real_dtype("argsort", x.dtype)
         return x.shape, int64
+
+    def batch(self, x: Node) -> Node:
+        return ArgSort(self.axis + 1)(x)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,12 +108,15 @@ class Sort(Operation):
     exact = costly = True
 
     def infer(self, x: Node) -> Signature:
-        return x.shape, x.dtype
+        return x.shape, real_dtype("sort", x.dtype)
 
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [
             Scatter("set")(full(x.shape, 0, x.dtype), g, *indices_along(ArgSort(self.axis)(x), self.axis))
         ]
+
+    def batch(self, x: Node) -> Node:
+        return Sort(self.axis + 1)(x)
 
 
 def total(x: Node, axes: tuple[int, ...]) -> Node:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from treadle._errors import DTypeError, ShapeError
-from treadle._graph.dtypes import DType
+from treadle._graph.dtypes import DType, is_complex
 from treadle._graph.node import Node, Shape
 from treadle._graph.sizes import Size, greatest, same
 
@@ -50,6 +50,12 @@ def with_axis(shape: Shape, axis: int, value: int) -> Shape:
 
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def real_dtype(name: str, dtype: DType) -> DType:
+    if is_complex(dtype):
+        raise DTypeError(f"{name}: {dtype} is not supported; use tr.real, tr.imag or tr.abs first")
+    return dtype
 
 
 def common_dtype(name: str, nodes: Sequence[Node]) -> DType:

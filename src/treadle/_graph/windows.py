@@ -15,9 +15,22 @@ from treadle._graph.composite import Composite
 from treadle._graph.composites import ArgReduce
 from treadle._graph.dtypes import bool_, int32
 from treadle._graph.elementwise import EQUAL, NOT_EQUAL, cast, where, widen
-from treadle._graph.movement import Iota, Movement, broadcast, crop, full, pad, reshape, transpose, whole
+from treadle._graph.movement import (
+    Iota,
+    Movement,
+    broadcast,
+    crop,
+    full,
+    merged,
+    pad,
+    reshape,
+    transpose,
+    unmerged,
+    whole,
+)
 from treadle._graph.node import Gradients, Node, Shape, Signature
 from treadle._graph.reduction import Reduce, identity
+from treadle._graph.shapes import real_dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +94,9 @@ class Unfold(Movement):
     def gradient(self, g: Node, result: Node, x: Node) -> Gradients:
         return [fold(widen(g), self.window, x.shape)]
 
+    def batch(self, x: Node) -> Node:
+        return self(x)
+
 
 def unfold(x: Node, window: Window, fill: float = 0) -> Node:
     return Unfold(window.unpadded)(pad(x, window.padding, fill))
@@ -125,7 +141,7 @@ class Pool(Composite):
     costly = True
 
     def infer(self, x: Node) -> Signature:
-        return _pooled_shape(x, self.window), x.dtype
+        return _pooled_shape(x, self.window), real_dtype("pool", x.dtype)
 
     def expand(self, x: Node) -> Node:
         patches = unfold(x, self.window, identity(self.kind, x.dtype))
@@ -141,6 +157,9 @@ class Pool(Composite):
             taps = reshape(cast(Iota(math.prod(size))(), int32), size)
             patches = where(EQUAL(reshape(PoolArgMax(self.window)(x), per_window), taps), patches, 0)
         return [fold(patches, self.window, x.shape)]
+
+    def batch(self, x: Node) -> Node:
+        return unmerged(self(merged(x)), x.shape[0], x.shape[1])
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +180,9 @@ class PoolArgMax(Composite):
         shape = patches.shape[: x.ndim]
         first = ArgReduce("maximum", x.ndim)(reshape(wins, (*shape, math.prod(self.window.size))))
         return cast(reshape(first, shape), int32)
+
+    def batch(self, x: Node) -> Node:
+        return unmerged(self(merged(x)), x.shape[0], x.shape[1])
 
 
 def _pooled_shape(x: Node, window: Window) -> Shape:

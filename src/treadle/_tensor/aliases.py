@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from treadle._errors import TraceError
 from treadle._graph.dtypes import bool_
 from treadle._graph.elementwise import Where
 from treadle._graph.movement import full
@@ -61,6 +62,10 @@ class Aliases:
                 value = routes.read(writer, here)
             elif not here:
                 value = routes.written(reader, there, writer)
+            elif routes.takes_a_part(there + here):
+                raise TraceError(
+                    "cannot write to one of two views of a complex tensor; pass the tensor itself"
+                )
             else:
                 value = apply(
                     Where(), spread(Tensor(full(writer.shape, 1, bool_), ANY)), spread(writer), reader

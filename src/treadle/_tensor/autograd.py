@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar, overload
 
 from treadle._context_variables import Change
 from treadle._errors import ArgumentError, DTypeError, GradientError, ShapeError
-from treadle._graph.dtypes import is_float
-from treadle._graph.movement import full
+from treadle._graph.dtypes import is_float, is_inexact
+from treadle._graph.movement import full, is_zeros
 from treadle._graph.walk import topological
-from treadle._tensor import conversion, tape, trees, views
+from treadle._tensor import conversion, hooks, tape, trees, views
 from treadle._tensor.evaluation import evaluate
 from treadle._tensor.modes import INSIDE_GRAD, RECORDING, TRACE, changed
 from treadle._tensor.scopes import within
@@ -50,6 +50,8 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
         )
     if gradient is None and result.size != 1:
         raise ShapeError(f"backward: shape {result.shape} is not one element; reduce it, or pass a gradient")
+    if gradient is None and not is_float(result.dtype):
+        raise DTypeError(f"backward: a loss is real, not {result.dtype}; take tr.abs or tr.real of it")
     with no_grad():
         seed = (
             _filled(result, 1) if gradient is None else conversion.asarray(gradient, result.dtype, copy=True)
@@ -60,7 +62,9 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
             )
         order = topological([root])
         totals = {
-            leaf: conversion.detached(tape.add(leaf.grad, part))
+            leaf: conversion.detached(
+                tape.add(leaf.grad, hooks.run(leaf._hooks, part) if leaf._hooks else part)
+            )
             for leaf, part in tape.gradients({root: seed}, order).items()
         }
     if not retain_graph:
@@ -83,61 +87,94 @@ def write_gradient(leaf: Tensor, value: Tensor) -> None:
             gradient._rebind(conversion.cast(value, gradient.dtype))
 
 
-def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
-    """Like `grad`, but the new function returns `(value, gradient)`."""
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+class Linearized:
+    """A call whose arguments `argnums` are variables, and the gradients in those of whatever it made."""
 
-    @functools.wraps(function)
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        argnums: int | Sequence[int],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        within: Linearized | None = None,
+    ) -> None:
+        """No one else will want a derivative in the variables of the call that this is `within`."""
+        self._several, numbers = (
+            not isinstance(argnums, int),
+            [argnums] if isinstance(argnums, int) else argnums,
+        )
         if not all(-len(args) <= number < len(args) for number in numbers):
             raise ArgumentError(
-                f"grad: argnums is {argnums}, but the call has {len(args)} positional arguments"
+                f"{name}: argnums is {argnums}, but the call has {len(args)} positional arguments"
             )
         arguments = list(args)
         for number in {number % len(args) for number in numbers}:
-            arguments[number] = trees.map_leaves(_variable, args[number])
-        variables, outline = trees.flatten(tuple(arguments[number] for number in numbers))
-        targets = [x._entry for x in variables]  # before the function can rebind them
+            arguments[number] = trees.map_leaves(functools.partial(_variable, name), args[number])
+        variables, self.outline = trees.flatten(tuple(arguments[number] for number in numbers))
+        self.variables = list(map(conversion.detached, variables))
+        self._targets: list[Any] = [x._entry for x in variables]  # before the function can rebind them
+        self._own: set[tape.Entry] = {*self._targets, *(within._targets if within else ())}
         with changed(RECORDING, True), changed(INSIDE_GRAD, True):
-            value = function(*arguments, **kwargs)
-        value, found = _differentiate(value, set(targets))
-        parts = [
-            conversion.asarray(found[t], copy=True) if t in found else _filled(x, 0)
-            for t, x in zip(targets, variables, strict=True)
+            self.value = function(*arguments, **kwargs)
+
+    def _concerns_others(self, order: Sequence[tape.Entry]) -> bool:
+        """If anything else on the tape took part, someone may yet differentiate what comes of it."""
+        return RECORDING.get() and any(not x.parents and x not in self._own for x in order)
+
+    def pull(self, results: Sequence[Tensor], cotangents: Sequence[Tensor]) -> list[Tensor]:
+        pairs = [
+            (root, g) for x, g in zip(results, cotangents, strict=True) if (root := x._local()._source())
         ]
-        gradients = trees.unflatten(outline, parts)
-        return value, gradients[0] if isinstance(argnums, int) else gradients
+        order, reaching = topological([root for root, _ in pairs]), set(self._targets)
+        for entry in order:
+            if not reaching.isdisjoint(entry.inputs):
+                reaching.add(entry)
+        seeds: dict[tape.Entry, Tensor] = {}
+        taped = RECORDING.get() and any(g.requires_grad for g in cotangents)
+        with changed(RECORDING, taped or self._concerns_others(order)):
+            for root, g in pairs:
+                seeds[root] = tape.add(seeds.get(root), g)
+            found = tape.propagate(seeds, [x for x in order if x in reaching], set(self._targets))
+            return [
+                conversion.alias(found[target]) if target in found else _filled(x, 0)
+                for target, x in zip(self._targets, self.variables, strict=True)
+            ]
+
+    def released(self, results: Sequence[Tensor]) -> list[Tensor]:
+        """Off the tape, unless that is of use to others."""
+        order = topological([root for x in results if (root := x._local()._source())])
+        return list(results if self._concerns_others(order) else map(conversion.detached, results))
+
+    def nested(self, gradients: Sequence[Tensor]) -> Any:
+        tree = trees.unflatten(self.outline, gradients)
+        return tree if self._several else tree[0]
+
+
+def _variable(name: str, argument: Any) -> Tensor:
+    x = conversion.asarray(argument)._local()
+    if not is_inexact(x.dtype):
+        raise DTypeError(f"{name}: only floats have gradients, not {x.dtype}; cast it, or change argnums")
+    source = x._source() if RECORDING.get() else None
+    return Tensor(x._node, x._device, tape.Entry([source] if source else (), lambda g: [g] if source else ()))
+
+
+def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """Like `grad`, but the new function returns `(value, gradient)`."""
+
+    @functools.wraps(function)
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        call = Linearized("grad", function, argnums, args, kwargs)
+        if not isinstance(value := call.value, Tensor) or value.size != 1 or not is_float(value.dtype):
+            got = (
+                f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
+            )
+            raise ShapeError(
+                f"grad: the function must return one float element, not {got}; reduce it, as by sum"
+            )
+        return call.released([value])[0], call.nested(call.pull([value], [_filled(value, 1)]))
 
     return differentiated
-
-
-def _variable(argument: Any) -> Tensor:
-    x = conversion.asarray(argument)._local()
-    if not is_float(x.dtype):
-        raise DTypeError(f"grad: only floats have gradients, not {x.dtype}; cast it, or change argnums")
-    source = x._source()
-    return Tensor(
-        x._node, x._device, tape.Entry([source], lambda g: [g]) if source else tape.Entry((), lambda g: ())
-    )
-
-
-def _differentiate(value: Any, targets: set[tape.Entry]) -> tuple[Tensor, dict[tape.Entry, Tensor]]:
-    if not isinstance(value, Tensor) or value.size != 1 or not is_float(value.dtype):
-        got = f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
-        raise ShapeError(f"grad: the function must return one float element, not {got}; reduce it, as by sum")
-    root = value._local()._source()
-    if root is None:
-        return value, {}
-    order = topological([root])
-    reaching = set(targets)
-    for entry in order:
-        if not reaching.isdisjoint(entry.inputs):
-            reaching.add(entry)
-    # If anything else on the tape took part, someone may yet differentiate these gradients.
-    nested = RECORDING.get() and not reaching.issuperset(order)
-    with changed(RECORDING, nested):
-        found = tape.propagate({root: _filled(value, 1)}, [x for x in order if x in reaching], targets)
-    return value if nested else conversion.detached(value), found
 
 
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -185,12 +222,13 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
                 parts += [None] * len(expected) if item is None else trees.flatten(item)[0]
             if len(parts) != len(operands):
                 raise GradientError(f"{name}: the pullback's gradients are not nested like the arguments")
-            return [_checked(name, part, x) for part, x in zip(parts, operands, strict=True)]
+            gradients = [_checked(name, part, x) for part, x in zip(parts, operands, strict=True)]
+            return [x if x is None else _accounted_for(name, x, cotangents) for x in gradients]
 
         if not (RECORDING.get() and any(parents)):
             return trees.unflatten(outline, results)
         pairs = zip(results, tape.record_results(parents, len(results), pull), strict=True)
-        taped = [Tensor(x._node, x._device, entry if is_float(x.dtype) else None) for x, entry in pairs]
+        taped = [Tensor(x._node, x._device, entry if is_inexact(x.dtype) else None) for x, entry in pairs]
         return trees.unflatten(outline, taped)
 
     return wrapped
@@ -205,3 +243,18 @@ def _checked(name: str, part: Any, operand: Tensor | None) -> Tensor | None:
             f"{name}: the pullback gave shape {gradient.shape} for an argument of {operand.shape}"
         )
     return gradient
+
+
+def _accounted_for(name: str, gradient: Tensor, cotangents: Sequence[Tensor]) -> Tensor:
+    """A pullback that left the tape, as by NumPy, must not pass for one whose derivative is zero."""
+    sources, gradient = [g._local()._source() for g in cotangents], gradient._local()
+    if not (RECORDING.get() and any(sources)) or gradient.requires_grad or is_zeros(gradient._node):
+        return gradient
+
+    def refuse(_: Tensor) -> NoReturn:
+        raise GradientError(
+            f"{name}: the pullback leaves the tape, so it has no derivative of its own, which jvp and "
+            "higher derivatives need; write it with tensors, or give it a custom gradient too"
+        )
+
+    return Tensor(gradient._node, gradient._device, tape.Entry(sources, refuse))

@@ -30,8 +30,10 @@ _DEFAULTS: dict[type, DType] = {
     Size: dtypes.int64,
     float: dtypes.float32,
     Number: dtypes.float32,
+    complex: dtypes.complex64,
 }
 
+_NARROWER = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
 
 _PYTHON_OPERATORS = {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative", "abs"),
@@ -55,8 +57,11 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
             if copy is False:
                 raise ArgumentError(f"asarray: going to {device!r} needs a copy, but copy=False")
             return _transferred(result, device)
+        if copy:
+            result = alias(result, device)
+            result._entry = tape.relayed(result._entry)
         if copy or device is result.device:
-            return alias(result, device) if copy else result
+            return result
         return views.share(alias(result, device), result, ())
     if isinstance(obj, list | tuple | range) or type(obj) in _DEFAULTS:
         if copy is False:
@@ -68,11 +73,12 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
         if Size in kinds or any(issubclass(kind, Tensor) for kind in kinds):
             return asarray(_stacked(obj, wanted), device=device)
         array = _as_array(obj, wanted)
-        if wanted is None and array.dtype == dtypes.float64 and kinds.isdisjoint((np.ndarray, np.float64)):
-            wanted = dtypes.float32
+        if wanted is None and kinds.isdisjoint((np.ndarray, np.float64, np.complex128)):
+            wanted = _NARROWER.get(array.dtype)
     else:
         array = _as_array(obj, None)
     wanted = as_dtype(array.dtype) if wanted is None else wanted
+    _check_cast(array.dtype, wanted)
     if copy is False:
         buffer = Buffer.borrow(array)
         if buffer.owned or wanted != array.dtype:
@@ -159,11 +165,21 @@ def detached(x: Tensor) -> Tensor:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else dispatch.apply(Cast(dtype), x)
+    if (source := x.dtype) == dtype:
+        return x
+    _check_cast(source, dtype)
+    return dispatch.apply(Cast(dtype), x)
 
 
-def literal(name: str, value: float, dtype: DType) -> Tensor:
+def _check_cast(source: DType, target: DType) -> None:
+    if dtypes.is_complex(source) and target in dtypes.NUMBERS:
+        raise DTypeError(f"{source} cannot become {target}; choose a part with tr.real, tr.imag or tr.abs")
+
+
+def literal(name: str, value: Any, dtype: DType) -> Tensor:
     """A Python number as a tensor."""
+    if type(value) is complex:
+        return Tensor(constant(value, dtype), ANY)
     if type(value) is Size:
         lowest, highest = dtypes.limits(dtype)
         if lowest <= value <= highest:
@@ -181,7 +197,7 @@ def common_type(name: str, found: Sequence[DType], kinds: Collection[type], floa
 
     Python numbers take the dtype of the tensors, unless they are of a higher kind than all of them.
     """
-    floats = [dtype for dtype in found if dtypes.is_float(dtype)]
+    floats = [dtype for dtype in found if dtypes.is_inexact(dtype)] + [dtypes.complex64] * (complex in kinds)
     if not floats and (floating or float in kinds or Number in kinds):
         return dtypes.float32
     try:
@@ -195,9 +211,9 @@ def promote(name: str, *operands: Any, floating: bool = False) -> list[Tensor]:
     """The operands as tensors of their `common_type`."""
     items = [x if isinstance(x, Tensor) or type(x) in _DEFAULTS else asarray(x) for x in operands]
     # Like a Python number, a list keeps its digits beside float64.
-    if any(type(x) not in _DEFAULTS and x.dtype == dtypes.float64 for x in items):
+    if any(type(x) not in _DEFAULTS and x.dtype in _NARROWER for x in items):
         items = [
-            asarray(x, dtypes.float64) if isinstance(x, list | tuple) else y
+            asarray(x, dtypes.promote(y.dtype, dtypes.float64)) if isinstance(x, list | tuple) else y
             for x, y in zip(operands, items, strict=True)
         ]
     found = [x.dtype for x in items if type(x) not in _DEFAULTS]
@@ -224,7 +240,7 @@ def elementwise(operation: Elementwise, first: Any, *others: Any) -> Tensor:
             return dispatch.apply(operation, first, second)
     operands = (first, *others)
     kinds = set(map(type, operands))
-    if Number in kinds and kinds <= _DEFAULTS.keys() and operation.name in _PYTHON_OPERATORS:
+    if Number in kinds and kinds <= _DEFAULTS.keys() - {complex} and operation.name in _PYTHON_OPERATORS:
         wide = [x if isinstance(x, Tensor) else literal(operation.name, x, dtypes.float64) for x in operands]
         result = dispatch.apply(operation, *wide)
         return Number(result._node, result._device) if result.dtype == dtypes.float64 else result
@@ -253,7 +269,7 @@ def fitted_in_place(name: str, result: Tensor, target: Tensor) -> Tensor:
             f"in-place {name}: the result has shape {result.shape}, not the target's {target.shape}"
         )
     dtype = target.dtype
-    if not dtypes.is_float(dtype) and result.dtype.kind != dtype.kind:
+    if not dtypes.is_inexact(dtype) and result.dtype.kind != dtype.kind:
         raise DTypeError(
             f"in-place {name}: the result is {result.dtype}, which {dtype} cannot hold; cast first"
         )

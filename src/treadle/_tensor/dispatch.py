@@ -6,7 +6,7 @@ import numpy as np
 
 from treadle import _settings
 from treadle._backends.reference import QUIET, compute
-from treadle._graph.dtypes import is_float
+from treadle._graph.dtypes import is_inexact
 from treadle._graph.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
 from treadle._graph.node import SIZED, SMALL, STORED, Node, Operation
 from treadle._storage import Buffer
@@ -35,11 +35,11 @@ def apply(operation: Operation, *operands: Tensor) -> Tensor:
             device = x._device if device is ANY else meet(device, x._device)
         taped = taped or x._requires_grad or x._entry is not None
     entry = None
-    if taped and RECORDING.get() and is_float(node.dtype):
+    if taped and RECORDING.get() and is_inexact(node.dtype):
         entry = tape.record([x._source() for x in operands], node)
     if node.backlog >= SIZED:
         node = node if node.fed else shape_arithmetic.folded(node)
-    elif node.backlog <= 1 and operation.exact and settings.compile == "auto" and node.size <= SMALL:
+    elif node.backlog <= 1 and node.operation.exact and settings.compile == "auto" and node.size <= SMALL:
         _compute_now(node)
     return lazy(node, device, entry)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from treadle._errors import TreadleError
+from treadle._errors import GradientError, TreadleError
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, Shape, placeholder
 from treadle._graph.walk import topological
@@ -17,7 +17,7 @@ from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
 from treadle._tensor.tracing import Trace
 
-Outside = tuple[Shape, DType, str, bool, bool, str | None, Shape | None]
+Outside = tuple[Shape, DType, str, bool, bool, bool, str | None, Shape | None]
 
 
 def layout_of(outside: Outside) -> tuple[Shape, Hashable]:
@@ -30,7 +30,8 @@ def layout_of(outside: Outside) -> tuple[Shape, Hashable]:
 def outside_of(x: Tensor) -> Outside:
     """All that a trace assumes about a tensor."""
     refusal, strides = (None, None) if x._place is None else (x._place.refusal, views.strides_of(x._fresh()))
-    return x._node.shape, x._node.dtype, x._device, x._requires_grad, x._entry is not None, refusal, strides
+    node, taped = x._node, x._entry is not None
+    return node.shape, node.dtype, x._device, x._requires_grad, taped, not x._hooks, refusal, strides
 
 
 class Link(NamedTuple):
@@ -101,7 +102,7 @@ class Recording(Trace):
         rank = tensor._fresh()._node.ndim
         node = placeholder(tensor._node.shape if layout is None else layout[:rank], tensor._node.dtype)
         stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
-        stand_in._requires_grad = tensor._requires_grad
+        stand_in._requires_grad, stand_in._hooks = tensor._requires_grad, tensor._hooks
         if tensor._entry is not None:
             stand_in._entry = tape.Leaf(stand_in)
         self._numbers[stand_in] = len(self.owners)
@@ -197,6 +198,10 @@ class Recording(Trace):
                 self.backward.cotangents[output] = node
                 seeds[source] = tape.add(seeds.get(source), Tensor(node, self.devices[output]))
             try:
+                if any(entry.hooks for entry in topological(seeds)):
+                    raise GradientError(
+                        "a hook that is registered inside a jitted function needs backward() inside too"
+                    )
                 found = tape.gradients(seeds, topological(seeds))
             except TreadleError as error:  # it matters only if someone calls backward
                 self.backward.error = type(error)(*error.args)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from treadle._compiler.views import NeedsCopy, View, dense
+from treadle._graph.complex_numbers import Complex, Part
+from treadle._graph.dtypes import COMPLEX_OF, DType
 from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.movement import Broadcast, Reshape, Slice, Transpose, Update, whole
 from treadle._graph.node import Shape
@@ -24,7 +26,7 @@ class Pick:
     indices: tuple[Tensor, ...]
 
 
-Step = Slice | Reshape | Transpose | Broadcast | Pick
+Step = Slice | Reshape | Transpose | Broadcast | Pick | Part
 Route = tuple[Step, ...]
 
 
@@ -33,7 +35,7 @@ def _is_idle(step: Step, shape: Shape) -> bool:
         return same(step.region, whole(shape))
     if type(step) is Transpose:
         return step.axes == tuple(range(len(shape)))
-    return not isinstance(step, Pick) and same(step.shape, shape)  # type: ignore[union-attr]
+    return not isinstance(step, Pick | Part) and same(step.shape, shape)  # type: ignore[union-attr]
 
 
 def read(x: Tensor, route: Route) -> Tensor:
@@ -49,7 +51,7 @@ def read(x: Tensor, route: Route) -> Tensor:
 def written(x: Tensor, route: Route, values: Tensor) -> Tensor:
     """What `x` becomes when `values` replace the end of the route."""
     route = shortest(x.shape, route)
-    partial = [number for number, step in enumerate(route) if isinstance(step, Slice | Pick)]
+    partial = [number for number, step in enumerate(route) if isinstance(step, Slice | Pick | Part)]
     stages = [x]  # what a step leaves untouched is read from the stage before it
     for step in route[: max(partial, default=0)]:
         stages.append(read(stages[-1], (step,)))
@@ -58,10 +60,21 @@ def written(x: Tensor, route: Route, values: Tensor) -> Tensor:
             values = dispatch.apply(Scatter("set"), stages[number], values, *step.indices)
         elif isinstance(step, Slice):
             values = dispatch.apply(Update(step.region), stages[number], values)
+        elif isinstance(step, Part):
+            other = dispatch.apply(Part(not step.imaginary), stages[number])
+            values = dispatch.apply(Complex(), *((other, values) if step.imaginary else (values, other)))
         else:
             back = Transpose(tuple(inverse(step.axes))) if isinstance(step, Transpose) else Reshape(shape)
             values = dispatch.apply(back, values)
     return values
+
+
+def takes_a_part(route: Route) -> bool:
+    return any(isinstance(step, Part) for step in route)
+
+
+def dtype_before(route: Route, dtype: DType) -> DType:
+    return COMPLEX_OF[dtype] if takes_a_part(route) else dtype
 
 
 def _shapes(shape: Shape, route: Route) -> Iterator[Shape]:
@@ -81,6 +94,8 @@ def _moved(layout: View, step: Step) -> View:
             return layout.reshape(shape)
         case Broadcast(shape):
             return layout.broadcast(shape)
+        case Part():
+            return layout
     count = len(step.indices)  # the offset is that of the first position
     return View(None, layout.offset, layout.shape[count:], layout.strides[count:])
 
@@ -97,7 +112,8 @@ def layout_of(shape: Shape, route: Route, strides: Shape | None = None) -> View 
 
 
 def _fixed_layout(shape: Shape, route: Route) -> View | None:
-    return None if any(isinstance(step, Pick | Broadcast) for step in route) else layout_of(shape, route)
+    unfixed = any(isinstance(step, Pick | Broadcast | Part) for step in route)
+    return None if unfixed else layout_of(shape, route)
 
 
 def may_overlap(shape: Shape, first: Route, second: Route) -> bool:

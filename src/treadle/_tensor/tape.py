@@ -11,7 +11,7 @@ from treadle._graph.elementwise import ADD, Cast
 from treadle._graph.gradient import accumulate, pull_back
 from treadle._graph.node import Node, placeholder
 from treadle._graph.walk import topological
-from treadle._tensor import dispatch
+from treadle._tensor import dispatch, hooks
 from treadle._tensor.modes import RECORDING
 from treadle._tensor.tensor import Tensor
 
@@ -22,10 +22,11 @@ Pull = Callable[[Any], Sequence[Any]]
 class Entry:
     """One call. `pull` maps the cotangent of its result to those of its parents, until it is freed."""
 
-    __slots__ = ("parents", "pull")
+    __slots__ = ("hooks", "parents", "pull")
 
     def __init__(self, parents: Parents, pull: Pull | None) -> None:
         self.parents, self.pull = parents, pull
+        self.hooks: hooks.Hooks | None = None
 
     @property
     def inputs(self) -> list[Entry]:
@@ -101,6 +102,15 @@ def record(parents: Parents, result: Node) -> Entry:
     return Primitive(parents, result)
 
 
+def relayed(source: Entry | None) -> Entry | None:
+    """For a copy or a view that changes nothing. A hook on it must see its own gradient alone."""
+    return source if source is None or type(source) is Leaf else Entry([source], _same)
+
+
+def _same(cotangent: Any) -> Sequence[Any]:
+    return [cotangent]
+
+
 def record_results(
     parents: Parents, count: int, pull: Callable[[dict[int, Tensor]], Sequence[Any]]
 ) -> list[Entry]:
@@ -137,7 +147,11 @@ def propagate(
     """Carry cotangents back through `order`, a topological order of entries, to those that are `wanted`."""
     cotangents = _Sums(seeds)
     for entry in reversed(order):
-        if entry in wanted or entry not in cotangents.totals:
+        if entry not in cotangents.totals:
+            continue
+        if entry.hooks:
+            cotangents.totals[entry] = hooks.run(entry.hooks, cotangents.take(entry))
+        if entry in wanted:
             continue
         if entry.pull is None:
             raise GradientError(

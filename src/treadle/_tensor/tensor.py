@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, GradientError, ShapeError
-from treadle._graph.dtypes import DType, is_float
+from treadle._graph.dtypes import DType, is_inexact
 from treadle._graph.node import Node, Shape
 from treadle._storage import Array
 from treadle._tensor import misuse
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from treadle._tensor.tracing import Trace
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
-_OPERANDS = (float, int, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (float, int, complex, np.ndarray, np.generic, list, tuple)
 
 Operator = Callable[["Tensor", Any], "Tensor"]
 
@@ -58,7 +58,11 @@ def _operators(name: str) -> tuple[Operator, Operator, Operator]:
 class Tensor:
     """An array whose value is computed when it is read. Make one with `asarray`."""
 
-    __slots__ = ("__weakref__", "_device", "_entry", "_grad", "_node", "_place", "_requires_grad", "_trace")
+    # fmt: off
+    __slots__ = (
+        "__weakref__", "_device", "_entry", "_grad", "_hooks", "_node", "_place", "_requires_grad", "_trace",
+    )
+    # fmt: on
 
     def __init__(self, node: Node, device: str = "cpu", entry: tape.Entry | None = None) -> None:
         if type(node) is not Node:
@@ -68,6 +72,7 @@ class Tensor:
         self._entry = entry
         self._requires_grad = False
         self._grad: Tensor | None = None
+        self._hooks: hooks.Hooks | None = None
         self._place: views.Place | None = None
         self._trace: Trace | None = TRACE.get()
         if self._trace is not None:
@@ -135,7 +140,7 @@ class Tensor:
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
         target = self._local()
-        if wanted and not is_float(self.dtype):
+        if wanted and not is_inexact(self.dtype):
             raise DTypeError(f"requires_grad: only floats have gradients, not {self.dtype}; cast with astype")
         if target._entry is None:
             target._requires_grad = bool(wanted)
@@ -173,6 +178,17 @@ class Tensor:
         `gradient` weighs the elements, and may be left out if there is only one.
         """
         autograd.backward(self, gradient, retain_graph)
+
+    def register_hook(self, hook: Callable[[Tensor], Any]) -> hooks.Handle:
+        """Call `hook` with this tensor's gradient, once that is complete.
+
+        What it returns replaces the gradient. The handle's `remove()` ends that.
+        """
+        return hooks.register(self, hook)
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill the `grad` of this tensor too, though it is no leaf."""
+        hooks.retain(self)
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -344,6 +360,17 @@ class Tensor:
         return functions.matrix_transpose(self)
 
     @property
+    def real(self) -> Tensor:
+        return functions.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        return functions.imag(self)
+
+    def conj(self) -> Tensor:
+        return functions.conj(self)
+
+    @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
@@ -474,5 +501,5 @@ class Number(Tensor):
     __slots__ = ()
 
 
-from treadle._tensor import autograd, conversion, display, functions, routes, tape, views  # noqa: E402
+from treadle._tensor import autograd, conversion, display, functions, hooks, routes, tape, views  # noqa: E402
 from treadle._tensor.functions import interchange, numpy_calls, subscripts  # noqa: E402

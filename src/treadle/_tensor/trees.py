@@ -53,3 +53,22 @@ def _fill(outline: Any, leaves: Iterator[Any]) -> Any:
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     leaves, outline = flatten(tree)
     return unflatten(outline, [function(leaf) for leaf in leaves])
+
+
+def count(outline: Outline) -> int:
+    return 1 if outline is None else sum(map(count, outline[2]))
+
+
+def in_order(tree: Any, outline: Outline) -> list[Any] | None:
+    """A tree's leaves in an outline's order, if it fits. Lists pass for tuples, and keys may be shuffled."""
+    leaves, own = flatten(tree)
+    if own == outline:
+        return leaves
+    if not (
+        own and outline and len(own[2]) == len(outline[2]) and set(own[1] or ()) == set(outline[1] or ())
+    ):
+        return None
+    pick = (lambda key: getattr(tree, key)) if own[1] and not isinstance(tree, dict) else tree.__getitem__
+    pairs = zip(outline[1] or range(len(own[2])), outline[2], strict=True)
+    parts = [in_order(pick(key), child) for key, child in pairs]
+    return None if None in parts else [leaf for part in parts for leaf in part or ()]

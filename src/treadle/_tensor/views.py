@@ -17,7 +17,7 @@ from treadle._compiler.views import View, dense
 from treadle._errors import GradientError, ReadOnlyError
 from treadle._graph.movement import Reshape, full
 from treadle._graph.node import Shape, placeholder
-from treadle._tensor import conversion, pending, routes
+from treadle._tensor import conversion, pending, routes, tape
 from treadle._tensor.devices import meet
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
@@ -109,7 +109,7 @@ def view(x: Tensor, *route: routes.Step, detach: bool = False, refusal: str | No
     result = routes.read(x, route)
     if result is x or detach:
         taped = RECORDING.get() and not detach
-        result = Tensor(result._node, x._device, result._source() if taped else None)
+        result = Tensor(result._node, x._device, tape.relayed(result._source()) if taped else None)
     return share(result, x, route, detach, refusal)
 
 
@@ -281,7 +281,7 @@ def _source_for_writing(x: Tensor, place: Place) -> Tensor | None:
             place.family.fresh.discard(place.reference)
             x._place, place.family.base = Place(place.family), weakref.ref(x)
         return None
-    base = Tensor(full(place.family.shape, 0, x._node.dtype), x._device)
+    base = Tensor(full(place.family.shape, 0, routes.dtype_before(place.route, x._node.dtype)), x._device)
     with changed(RECORDING, True):
         # Where views overlap their values agree, and the last one's history stands.
         for member, theirs in sorted(heirs, key=lambda pair: (not is_apart(pair[0]), pair[0].size)):

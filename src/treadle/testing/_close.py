@@ -104,11 +104,11 @@ class _Comparison:
                 raise DTypeMismatch(f"{name} has dtype {actual.dtype}, but should have {expected.dtype}")
         if actual.shape != expected.shape:
             raise ShapeMismatch(f"{name} has shape {actual.shape}, but should have {expected.shape}")
-        if expected.dtype not in dtypes.ALL:
+        if expected.dtype not in dtypes.EVERY:
             raise ArgumentTypeError(f"assert_close: cannot compare {name} with values of {expected.dtype}")
-        if actual.dtype not in dtypes.ALL:
-            raise DTypeMismatch(f"{name} has dtype {actual.dtype}, which does not hold real numbers")
-        defaults = max(TOLERANCES.get(x.dtype, (0, 0)) for x in (actual, expected))
+        if actual.dtype not in dtypes.EVERY:
+            raise DTypeMismatch(f"{name} has dtype {actual.dtype}, which does not hold numbers")
+        defaults = max(TOLERANCES.get(dtypes.real_of(x.dtype), (0, 0)) for x in (actual, expected))
         rtol = defaults[0] if self.rtol is None else self.rtol
         atol = defaults[1] if self.atol is None else self.atol
         excess = self._excess(actual.ravel(), expected.ravel(), rtol, atol)
@@ -124,6 +124,7 @@ class _Comparison:
         excess = np.zeros(actual.size)
         # As Python integers, 64-bit values subtract without overflow or rounding.
         wide = np.float64 if is_float(actual.dtype) or is_float(expected.dtype) else object
+        wide = np.complex128 if "c" in actual.dtype.kind + expected.dtype.kind else wide
         with np.errstate(all="ignore"):
             got, want = actual.astype(wide), expected.astype(wide)
             differ = got != want
@@ -138,10 +139,12 @@ def _comparable(actual: Any, expected: Any) -> bool:
     """A Python number may stand for a NumPy scalar, but not for an array."""
     if is_array(actual):
         return is_array(expected) or _is_literal(expected)
-    return isinstance(actual, int | float) and isinstance(expected, int | float | np.generic)
+    return isinstance(actual, int | float | complex) and isinstance(
+        expected, int | float | complex | np.generic
+    )
 
 
 def _is_literal(x: Any) -> bool:
     if isinstance(x, list | tuple | range):
         return all(map(_is_literal, x))
-    return isinstance(x, int | float | np.generic)
+    return isinstance(x, int | float | complex | np.generic)

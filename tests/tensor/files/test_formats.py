@@ -167,7 +167,7 @@ FOREIGN = {
     "is a pickle": pickle.dumps(Trap()),
     "pickled objects": npy_bytes(np.array([Trap()])),
     "PyTorch pickle": zip_bytes({"model/data.pkl": pickle.dumps(Trap())}),
-    "holds complex64": npy_bytes(np.zeros(2, np.complex64)),
+    "holds datetime64": npy_bytes(np.zeros(2, "M8[s]")),
     "labels.npy in .* holds <U3": zip_bytes({"labels.npy": npy_bytes(np.array(["cat"]))}),
     "notes.txt in .* is not a NumPy array": zip_bytes({"notes.txt": b"hello"}),
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",

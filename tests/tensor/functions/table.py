@@ -222,7 +222,10 @@ row("diag", vector, k=-2)
 row("diag", matrix, k=1)
 
 # These take and give no tensors, or are not array functions, so they have tests of their own.
-ELSEWHERE = {
+row("angle", reals(2, 3))
+
+ELSEWHERE = {"checkpoint", "hessian", "jacobian", "jvp", "vmap"}
+ELSEWHERE |= {
     *("__array_namespace_info__", "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
     *("custom_gradient", "grad", "no_grad", "value_and_grad"),
     *("eval", "explain", "host_call", "jit", "load", "save", "settings", "stats"),

@@ -14,8 +14,8 @@ import treadle as tr
 from treadle._graph import dtypes
 from treadle.testing import assert_close
 
-STANDARD = [dtype for dtype in dtypes.ALL if dtype not in dtypes.HALVES]
-NOT_OURS = {"fft", "linalg", "complex64", "complex128", "Device", "__version__", "ArrayAPIStrictFlags"}
+STANDARD = [dtype for dtype in dtypes.EVERY if dtype not in dtypes.HALVES]
+NOT_OURS = {"fft", "linalg", "Device", "__version__", "ArrayAPIStrictFlags"}
 NAMES = [name for name in strict.__all__ if name not in NOT_OURS and "strict" not in name]
 SPECIAL = [math.nan, -math.inf, -2.0, -1.0, -0.5, -0.0, 0.0, 0.5, 1.0, 2.0, 3.0, math.inf]
 

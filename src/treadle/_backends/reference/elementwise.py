@@ -58,7 +58,18 @@ def elementwise(operation: Elementwise, *operands: Array) -> Any:
     return FUNCTIONS[operation](*operands)
 
 
+def _complex_sigmoid(z: Array) -> Any:
+    return np.where(z.real < 0, np.exp(z) / (1 + np.exp(z)), 1 / (1 + np.exp(-z)))
+
+
+def on_complex(operation: Elementwise, *operands: Array) -> Any:
+    function = _complex_sigmoid if operation.name == "sigmoid" else getattr(np, operation.name)
+    return function(*[x.astype(np.complex128) for x in operands])
+
+
 def convert(x: Array, dtype: DType) -> Array:
+    if dtypes.is_complex(x.dtype) and dtype in dtypes.NUMBERS:
+        x = x.real
     if dtypes.bfloat16 in (x.dtype, dtype) and dtype != dtypes.bool_:
         x = x.astype(np.float32)
     if not (dtypes.is_float(x.dtype) and dtype in dtypes.INTEGERS):

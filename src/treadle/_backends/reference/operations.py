@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from treadle._backends.reference.elementwise import convert, elementwise
+from treadle._backends.reference.elementwise import convert, elementwise, on_complex
 from treadle._errors import ShapeError, out_of_bounds
 from treadle._graph import dtypes
 from treadle._graph.absorbing import AbsorbingMultiply
+from treadle._graph.complex_numbers import Complex, OnComplex, Part
 from treadle._graph.composite import Composite
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.dtypes import DType
@@ -19,6 +20,7 @@ from treadle._graph.host import HostCall
 from treadle._graph.indexing import CheckIndex, Gather, Scatter
 from treadle._graph.matmul import Matmul
 from treadle._graph.movement import (
+    After,
     Broadcast,
     Concat,
     Iota,
@@ -65,6 +67,8 @@ rule_for = _compute.dispatch
 """The function behind `compute`, by the type of operation. It must run in the context QUIET."""
 
 _compute.register(Elementwise, elementwise)
+_compute.register(OnComplex, lambda on, *operands: on_complex(on.row, *operands))
+_compute.register(Part, lambda part, z: z.imag if part.imaginary else z.real)
 _compute.register(Where, lambda _, condition, a, b: np.where(condition, a, b))
 _compute.register(Cast, lambda cast, x: convert(x, cast.dtype))
 _compute.register(Bitcast, lambda cast, x: x.view(cast.dtype))
@@ -74,6 +78,7 @@ _compute.register(Reshape, lambda reshape, x: x.reshape(reshape.shape))
 _compute.register(Transpose, lambda transpose, x: x.transpose(transpose.axes))
 _compute.register(Broadcast, lambda broadcast, x: np.broadcast_to(x, broadcast.shape))
 _compute.register(Slice, lambda part, x: x[as_slices(part.region)])
+_compute.register(After, lambda _, x, other: x)
 _compute.register(Concat, lambda concat, *parts: np.concatenate(parts, concat.axis))
 _compute.register(Gather, lambda _, x, *indices: x[indices])
 _compute.register(
@@ -84,11 +89,20 @@ _compute.register(ArgSort, lambda sort, x: np.argsort(_sortable(x), sort.axis, k
 
 
 def _wide(x: Array) -> Array:
-    return x.astype(np.float64, copy=False) if dtypes.is_float(x.dtype) else x
+    return x.astype(_widest(x.dtype), copy=False)
+
+
+def _widest(dtype: DType) -> DType:
+    return dtypes.promote(dtype, dtypes.float64) if dtypes.is_inexact(dtype) else dtype
 
 
 def _sortable(x: Array) -> Array:
     return x.astype(dtypes.accumulator(x.dtype), copy=False)  # NumPy misplaces the NaNs of bfloat16
+
+
+@_compute.register
+def _complex(_: Complex, re: Array, im: Array) -> Array:
+    return np.stack(np.broadcast_arrays(re, im), axis=-1).copy().view(dtypes.COMPLEX_OF[re.dtype])[..., 0]
 
 
 @_compute.register
@@ -144,9 +158,8 @@ def _scatter(scatter: Scatter, x: Array, values: Array, *indices: Array) -> Arra
 
 @_compute.register
 def _reduce(reduce: Reduce, x: Array) -> Any:
-    dtype = dtypes.float64 if dtypes.is_float(x.dtype) else x.dtype
     start = identity(reduce.kind, x.dtype)
-    return getattr(np, reduce.kind).reduce(x, reduce.axes, dtype, keepdims=True, initial=start)
+    return getattr(np, reduce.kind).reduce(x, reduce.axes, _widest(x.dtype), keepdims=True, initial=start)
 
 
 @_compute.register

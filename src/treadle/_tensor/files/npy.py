@@ -51,7 +51,7 @@ def read_npy(where: str, data: Array) -> Node:
     if dtype.hasobject:
         raise FormatError(f"load: {where} holds pickled objects, which are never loaded; save plain arrays")
     dtype = dtypes.bfloat16 if dtype == BFLOAT16 else dtype
-    if dtype.newbyteorder("=") not in dtypes.ALL:
+    if dtype.newbyteorder("=") not in dtypes.EVERY:
         raise DTypeError(f"load: {where} holds {dtype}, which no tensor can; read it with numpy.load")
     if not fortran_order:
         return node_at(where, data, start, shape, dtype)

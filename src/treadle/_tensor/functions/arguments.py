@@ -95,3 +95,9 @@ def as_matrices(name: str, x: Operand) -> Tensor:
 def check_option(name: str, what: str, value: object, options: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in options:
         raise ArgumentError(f"{name}: {what} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def check_functions(name: str, **functions: object) -> None:
+    for parameter, function in functions.items():
+        if not callable(function):
+            raise ArgumentTypeError(f"{name}: {parameter} must be a function, not {type(function).__name__}")

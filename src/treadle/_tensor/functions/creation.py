@@ -163,14 +163,17 @@ def linspace(
     device: str | None = None,
 ) -> Tensor:
     """`num` evenly spaced values along a new first axis, computed in float64."""
+    if dtype is None and any(dtypes.is_complex(conversion.asarray(end).dtype) for end in (start, stop)):
+        dtype = dtypes.complex64
     [count], dtype = as_shape("linspace", integer("linspace", "num", num)), _or_float32(dtype)
-    first, last = conversion.asarray(start, dtypes.float64), conversion.asarray(stop, dtypes.float64)
+    wide = dtypes.promote(dtype, dtypes.float64)
+    first, last = conversion.asarray(start, wide), conversion.asarray(stop, wide)
     place = positions((count, *broadcast_shapes("linspace", [first.shape, last.shape])), 0)
     intervals = greatest(count - bool(endpoint), 1)
     # Halves cannot overflow, however far apart the ends are, and halving is exact.
     between = (place * ((last * 0.5 - first * 0.5) / intervals) + first * 0.5) * 2
     values = apply(Where(), place == 0, first, apply(Where(), place == intervals, last, between))
-    return _placed(values if dtypes.is_float(dtype) else floor(values), dtype, device)
+    return _placed(values if dtypes.is_inexact(dtype) else floor(values), dtype, device)
 
 
 def _diagonals(rows: int, columns: int) -> Tensor:

@@ -18,6 +18,8 @@ from treadle._graph.dtypes import (
     DType,
     as_dtype,
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -38,9 +40,9 @@ from treadle._tensor.tensor import Number, Tensor
 
 # fmt: off
 __all__ = [
-    "__array_namespace_info__", "astype", "bfloat16", "bool", "can_cast", "e", "finfo", "float16", "float32",
-    "float64", "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi",
-    "result_type", "uint8", "uint16", "uint32", "uint64",
+    "__array_namespace_info__", "astype", "bfloat16", "bool", "can_cast", "complex64", "complex128", "e",
+    "finfo", "float16", "float32", "float64", "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype",
+    "nan", "newaxis", "pi", "result_type", "uint8", "uint16", "uint32", "uint64",
 ]
 # fmt: on
 
@@ -53,8 +55,8 @@ _KINDS = {
     "unsigned integer": dtypes.UNSIGNED,
     "integral": dtypes.INTEGERS,
     "real floating": dtypes.FLOATS,
-    "complex floating": (),
-    "numeric": dtypes.NUMBERS,
+    "complex floating": dtypes.COMPLEX,
+    "numeric": dtypes.NUMBERS + dtypes.COMPLEX,
 }
 
 
@@ -90,7 +92,7 @@ def astype(x: Operand, dtype: Any, /, *, copy: builtins.bool = True, device: str
 
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float dtype, or of a tensor's."""
-    dtype = _dtype_of(type)
+    dtype = dtypes.real_of(_dtype_of(type))
     if not dtypes.is_float(dtype):
         raise DTypeError(f"finfo: {dtype} is not a float; for integers, use iinfo")
     facts = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
@@ -122,7 +124,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype in which these tensors, dtypes and Python numbers would meet."""
     if not arrays_and_dtypes:
         raise ArgumentError("result_type: needs at least one tensor or dtype")
-    numbers = (builtins.bool, int, Size, float, Number)
+    numbers = (builtins.bool, int, Size, float, complex, Number)
     found = [_dtype_of(x) for x in arrays_and_dtypes if type(x) not in numbers]
     return common_type("result_type", found, set(map(type, arrays_and_dtypes)))
 
@@ -150,12 +152,12 @@ class Info:
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         choose_device(device)
-        return {"real floating": float32, "integral": int64, "indexing": int64}
+        return {"real floating": float32, "complex floating": complex64, "integral": int64, "indexing": int64}
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, DType]:
         """By name. The standard allows only its own here, so the half types are left out."""
         choose_device(device)
-        standard = (dtype for dtype in dtypes.ALL if dtype not in dtypes.HALVES)
+        standard = (dtype for dtype in dtypes.EVERY if dtype not in dtypes.HALVES)
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

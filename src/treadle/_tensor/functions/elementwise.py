@@ -6,6 +6,7 @@ from collections.abc import Callable
 from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph import elementwise as table
+from treadle._graph.complex_numbers import Complex, Part
 from treadle._graph.sizes import Size
 from treadle._tensor import views
 from treadle._tensor.conversion import alias, asarray, cast, elementwise, promote
@@ -17,12 +18,13 @@ from treadle._tensor.tensor import Number, Tensor
 
 # fmt: off
 __all__ = [
-    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "cbrt", "ceil", "clip", "conj",
-    "copysign", "cos", "cosh", "divide", "erf", "exp", "expm1", "floor", "floor_divide", "fmod", "hypot",
-    "imag", "log", "log1p", "log2", "log10", "logaddexp", "maximum", "minimum", "multiply", "negative",
-    "nextafter", "positive", "pow", "real", "reciprocal", "remainder", "round", "rsqrt", "sigmoid", "sign",
-    "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc",
+    "abs", "acos", "acosh", "add", "angle", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "cbrt",
+    "ceil", "clip", "conj", "copysign", "cos", "cosh", "divide", "erf", "exp", "expm1", "floor",
+    "floor_divide", "fmod", "hypot", "imag", "log", "log1p", "log2", "log10", "logaddexp", "maximum",
+    "minimum", "multiply", "negative", "nextafter", "positive", "pow", "real", "reciprocal", "remainder",
+    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh",
+    "trunc",
 ]
 # fmt: on
 
@@ -101,19 +103,28 @@ def positive(x: Operand, /) -> Tensor:
 
 
 def real(x: Operand, /) -> Tensor:
-    """The real part, which is all of `x`, as a view."""
-    return views.view(asarray(x))
-
-
-def conj(x: Operand, /) -> Tensor:
-    """The complex conjugate, which is `x`."""
-    return positive(x)
+    """The real part, as a view."""
+    x = asarray(x)
+    return views.view(x, *[Part(imaginary=False)] * dtypes.is_complex(x.dtype))
 
 
 def imag(x: Operand, /) -> Tensor:
-    """The imaginary part, which is zero."""
+    """The imaginary part: a view of a complex tensor, and zeros for any other."""
     x = asarray(x)
+    if dtypes.is_complex(x.dtype):
+        return views.view(x, Part(imaginary=True))
     return alias(filled(x.shape, 0, x.dtype), x.device)
+
+
+def conj(x: Operand, /) -> Tensor:
+    """The complex conjugate."""
+    x = positive(x)
+    return apply(Complex(), real(x), -imag(x)) if dtypes.is_complex(x.dtype) else x
+
+
+def angle(x: Operand, /) -> Tensor:
+    """The phase, in [-pi, pi]."""
+    return atan2(imag(x), real(x))
 
 
 def square(x: Operand, /) -> Tensor:
@@ -135,7 +146,7 @@ def rsqrt(x: Operand, /) -> Tensor:
 
 def _whole_number(operation: table.Elementwise, x: Operand) -> Tensor:
     x = x if isinstance(x, Tensor) else asarray(x)
-    return elementwise(operation, x) if dtypes.is_float(x.dtype) else alias(x)
+    return elementwise(operation, x) if dtypes.is_inexact(x.dtype) else alias(x)
 
 
 def floor(x: Operand, /) -> Tensor:
@@ -156,6 +167,8 @@ def trunc(x: Operand, /) -> Tensor:
 def round(x: Operand, /, decimals: int = 0) -> Tensor:
     """The nearest number with that many decimals. Ties go to the even one."""
     x, decimals = asarray(x), integer("round", "decimals", decimals)
+    if dtypes.is_complex(x.dtype):
+        return apply(Complex(), round(real(x), decimals), round(imag(x), decimals))
     if decimals == 0 or (decimals > 0 and not dtypes.is_float(x.dtype)):
         return _whole_number(table.ROUND, x)
     wide = widened(x) if dtypes.is_float(x.dtype) else cast(x, dtypes.float64)
@@ -170,7 +183,7 @@ def round(x: Operand, /, decimals: int = 0) -> Tensor:
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     # Each is within 2 ulp, and agrees with pow at zeros and infinities. Adding 0.0 turns -0.0 into 0.0.
     -1: reciprocal,
-    0.5: lambda x: sqrt(apply(table.Where(), x == -math.inf, -x, x + 0.0)),
+    0.5: lambda x: sqrt(x if x.dtype.kind == "c" else apply(table.Where(), x == -math.inf, -x, x + 0.0)),
     1: positive,
     2: square,
     3: lambda x: cast(square(widened(x)) * x, x.dtype),
@@ -181,7 +194,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 ** x2`."""
     if type(x2) in (int, float, Size) and type(x1) is not Number:
         base, _ = promote("pow", x1, x2)
-        if x2 < 0 and not dtypes.is_float(base.dtype):
+        if x2 < 0 and not dtypes.is_inexact(base.dtype):
             raise ArgumentError(f"pow: {base.dtype} cannot hold a negative power; write {x2}.0 for {x2}")
         if x2 <= 3 and x2 in _POWERS:  # only a small size is pinned
             return _POWERS[x2](base)

@@ -39,11 +39,11 @@ def matmul(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
-    """The dot products along an axis. The other axes broadcast."""
+    """The dot products along an axis, with `x1` conjugated. The other axes broadcast."""
     a, b = (moved(x, [as_axis("vecdot", axis, x.ndim)], x.ndim - 1) for x in promote("vecdot", x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot: sizes {a.shape[-1]} and {b.shape[-1]} along axis {axis} differ")
-    products = widened(a) * widened(b)
+    products = widened(a).conj() * widened(b)
     return cast(products.sum(-1, products.dtype), a.dtype)
 
 

@@ -89,12 +89,14 @@ def isnan(x: Operand, /) -> Tensor:
 
 def isinf(x: Operand, /) -> Tensor:
     """Whether `x` is an infinity."""
-    return abs(*promote("isinf", x, floating=True)) == math.inf
+    [x] = promote("isinf", x, floating=True)
+    return isinf(x.real) | isinf(x.imag) if dtypes.is_complex(x.dtype) else abs(x) == math.inf
 
 
 def isfinite(x: Operand, /) -> Tensor:
     """Whether `x` is neither an infinity nor NaN."""
-    return abs(*promote("isfinite", x, floating=True)) < math.inf
+    [x] = promote("isfinite", x, floating=True)
+    return isfinite(x.real) & isfinite(x.imag) if dtypes.is_complex(x.dtype) else abs(x) < math.inf
 
 
 def signbit(x: Operand, /) -> Tensor:
@@ -107,7 +109,8 @@ def isclose(
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself."""
     a, b = (
-        widened(x) if dtypes.is_float(x.dtype) else cast(x, dtypes.float64) for x in promote("isclose", a, b)
+        widened(x) if dtypes.is_inexact(x.dtype) else cast(x, dtypes.float64)
+        for x in promote("isclose", a, b)
     )
     close: Tensor = (a == b) | (isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

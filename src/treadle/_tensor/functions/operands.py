@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from treadle._graph.dtypes import float32, float64
+from treadle._graph.dtypes import float32, float64, promote, real_of
 from treadle._graph.node import constant
 from treadle._graph.sizes import Size
 from treadle._tensor.conversion import asarray
@@ -15,8 +15,9 @@ def beside(operand: Any, *others: Any) -> Tensor:
     if type(operand) is not Number and isinstance(operand, Tensor):
         return operand
     x = asarray(operand)
-    if x.dtype == float32 and isinstance(operand, float | list | tuple) and any(map(_is_float64, others)):
-        return asarray(operand, float64)
+    narrow = real_of(x.dtype) == float32 and isinstance(operand, float | complex | list | tuple)
+    if narrow and any(map(_is_float64, others)):
+        return asarray(operand, promote(x.dtype, float64))
     return x
 
 
@@ -26,4 +27,4 @@ def real(size: int) -> Any:
 
 
 def _is_float64(other: Any) -> bool:
-    return type(other) is not Number and hasattr(other, "dtype") and other.dtype == float64
+    return type(other) is not Number and hasattr(other, "dtype") and real_of(other.dtype) == float64

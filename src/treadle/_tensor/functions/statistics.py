@@ -12,6 +12,7 @@ from treadle._graph.elementwise import Where
 from treadle._graph.reduction import Combiner, Reduce, Scan
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import greatest, is_open, least, surely
+from treadle._tensor import loops
 from treadle._tensor.conversion import alias, asarray, cast, literal, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis, as_lines, integer
@@ -19,7 +20,7 @@ from treadle._tensor.functions.elementwise import exp, log, square
 from treadle._tensor.functions.joining import joined
 from treadle._tensor.functions.logic import isfinite
 from treadle._tensor.functions.operands import beside, real
-from treadle._tensor.functions.primitives import filled, narrowed, reshaped, stretched, widened
+from treadle._tensor.functions.primitives import filled, moved, narrowed, reshaped, stretched, widened
 from treadle._tensor.tensor import Tensor
 
 # fmt: off
@@ -33,8 +34,24 @@ __all__ = [
 def _fold(kind: Combiner, x: Tensor, axes: tuple[int, ...], keepdims: bool = True) -> Tensor:
     if not axes:
         return alias(x)
-    result = apply(Reduce(kind, tuple(sorted(axes))), x)
+    if kind == "multiply" and dtypes.is_complex(x.dtype):
+        rows = reshaped(
+            moved(x, axes, 0),
+            (_count(x, axes), *[1 if n in axes else size for n, size in enumerate(x.shape)]),
+        )
+        result = _complex_products(rows)[0]
+    else:
+        result = apply(Reduce(kind, tuple(sorted(axes))), x)
     return result if keepdims else _dropped(result, axes)
+
+
+def _complex_products(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The product of all rows, and the running ones. A fold knows only reals, so this is a loop."""
+    one = filled(rows.shape[1:], 1, rows.dtype)
+    [last], [running] = loops.loop(
+        lambda before, row: ([before[0] * row[0]],) * 2, [one], [rows], rows.shape[0]
+    )
+    return last, running
 
 
 def _dropped(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -48,7 +65,7 @@ def _count(x: Tensor, axes: tuple[int, ...]) -> int:
 def _total_dtype(x: Tensor, dtype: Any) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
-    if dtypes.is_float(x.dtype):
+    if dtypes.is_inexact(x.dtype):
         return x.dtype
     return dtypes.uint64 if x.dtype in dtypes.UNSIGNED else dtypes.int64
 
@@ -105,7 +122,7 @@ def count_nonzero(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -
 def _measured(x: Operand, dtype: Any = None) -> tuple[Tensor, DType]:
     """`x` in a float dtype that has room for its sums, and the dtype of a statistic of it."""
     x = asarray(x, dtype)
-    if dtypes.is_float(x.dtype):
+    if dtypes.is_inexact(x.dtype):
         return widened(x), x.dtype
     return cast(x, dtypes.float64), dtypes.float32 if dtype is None else x.dtype
 
@@ -127,7 +144,8 @@ def _variance(name: str, x: Tensor, axis: Axes, correction: float, ddof: float, 
         freedom = real(count) - spent + 0 / real(enough) if spent else count  # 0 / 0 is the NaN below
     else:
         freedom = math.nan if not count > spent else real(count) - spent if spent else count
-    squares = square(x - _fold("add", x, axes) / count)
+    deviations = x - _fold("add", x, axes) / count
+    squares = (deviations * deviations.conj()).real if dtypes.is_complex(x.dtype) else square(deviations)
     return _fold("add", squares, axes, keepdims) / freedom
 
 
@@ -136,7 +154,7 @@ def var(
 ) -> Tensor:
     """The sum of squared deviations from the mean, over `count - correction`. NumPy's `ddof` is the same."""
     x, dtype = _measured(x)
-    return cast(_variance("var", x, axis, correction, ddof, keepdims), dtype)
+    return cast(_variance("var", x, axis, correction, ddof, keepdims), dtypes.real_of(dtype))
 
 
 def std(
@@ -144,7 +162,7 @@ def std(
 ) -> Tensor:
     """The square root of `var`."""
     x, dtype = _measured(x)
-    return cast(apply(Length(), _variance("std", x, axis, correction, ddof, keepdims)), dtype)
+    return cast(apply(Length(), _variance("std", x, axis, correction, ddof, keepdims)), dtypes.real_of(dtype))
 
 
 def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -159,7 +177,10 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 def _running(scan: Scan, x: Tensor, dtype: Any, include_initial: bool) -> Tensor:
     dtype = _total_dtype(x, dtype)
-    result = cast(apply(scan, widened(cast(x, dtype))), dtype)
+    if scan.kind == "multiply" and dtypes.is_complex(dtype):
+        result = moved(_complex_products(moved(cast(x, dtype), [scan.axis], 0))[1], [0], scan.axis)
+    else:
+        result = cast(apply(scan, widened(cast(x, dtype))), dtype)
     if not include_initial:
         return result
     initial = filled(with_axis(x.shape, scan.axis, 1), int(scan.kind == "multiply"), result.dtype)

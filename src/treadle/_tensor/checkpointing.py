@@ -1,0 +1,86 @@
+"""`checkpoint`: computing a function again for its gradient, instead of keeping what it made on the way."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from treadle._errors import GradientError
+from treadle._graph.movement import After
+from treadle._graph.node import Node, placeholder
+from treadle._graph.walk import substitute
+from treadle._tensor import trees
+from treadle._tensor.functions.arguments import check_functions
+from treadle._tensor.modes import RECORDING
+from treadle._tensor.nesting import Transform
+from treadle._tensor.tensor import Tensor
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+class _Checkpoint(Transform):
+    """The inner tape holds placeholders, and so no values. Each pass gets its own copy of the graph."""
+
+    subject = "a function under checkpoint"
+
+    def __init__(self, arguments: Sequence[object]) -> None:
+        super().__init__()
+        self._passed = set(map(id, arguments))
+        self._given: dict[Node, Node] = {}
+        self._after: Node | None = None
+        self._made: list[weakref.ref[Tensor]] = []
+
+    def stand_in(self, tensor: Tensor) -> Tensor:
+        return self.enter(tensor, own=id(tensor) in self._passed or tensor._entry is not None)
+
+    def adopt(self, tensor: Tensor) -> None:
+        self._made.append(weakref.ref(tensor))
+
+    def argument_for(self, node: Node) -> Node:
+        self._given[inner := placeholder(node.shape, node.dtype)] = node
+        return inner
+
+    def going_back(self, cotangents: Sequence[Node]) -> None:
+        self._after = next((g for g in cotangents if g.size), None)
+
+    def results_for(self, nodes: Sequence[Node], roles: Sequence[bool]) -> list[Node]:
+        after, self._after = self._after, None
+        given = {inner: After()(x, after) if after else x for inner, x in self._given.items()}
+        return substitute(nodes, {x: x for x in self.outside} | given)
+
+    def single(self, node: Node, deed: str) -> Node:
+        return self.results_for([node], [True])[0]
+
+    def finish(self) -> None:
+        """Whatever the function made, and returned or kept, becomes a tensor of its caller."""
+        made = [x._fresh() for alive in self._made if (x := alive()) is not None and x not in self._originals]
+        if any(x._requires_grad for x in made):
+            raise GradientError("checkpoint: make a tensor that requires a gradient outside the function")
+        for x, outer in zip(made, self.leave(made), strict=True):
+            x._node, x._entry, x._trace = outer._node, outer._entry, self.outer
+            if self.outer:
+                self.outer.adopt(x)
+        self._made.clear()
+
+
+def checkpoint(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Make a function keep only its arguments for the backward pass, which computes the rest again.
+
+    Its Python still runs once, so both passes have the same random numbers, and its writes are made once.
+    """
+    check_functions("checkpoint", function=function)
+
+    @functools.wraps(function, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if not RECORDING.get():
+            return function(*args, **kwargs)
+        trace = _Checkpoint(trees.flatten((args, kwargs))[0])
+        with trace.tracing():
+            result = function(*args, **kwargs)
+        trace.finish()
+        return result
+
+    return checkpointed
