@@ -10,6 +10,7 @@ import contextlib
 import doctest
 import io
 import itertools
+import os
 import re
 import shlex
 import shutil
@@ -92,6 +93,8 @@ def scratch(given_files, tmp_path, monkeypatch):
     """A folder to work in, and a process that forgets `compat.install` afterwards."""
     monkeypatch.chdir(shutil.copytree(given_files, tmp_path / "work"))
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    for name in "PYTHONPATH", "TREADLE_COMPAT":
+        monkeypatch.setenv(name, os.environ.get(name, ""))
 
     def imitated():
         return [name for name in sys.modules if name.partition(".")[0] in ("caffe2", "mxnet", "onnxruntime")]

@@ -1,48 +1,228 @@
-"""InferenceSession, and how it describes its model."""
+"""InferenceSession: each of the ways to run a model, and to ask about it."""
 
 from __future__ import annotations
 
+import contextvars
+import functools
+import os
+import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
-from onnx import TensorProto, helper
-
-from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, TreadleError
-from treadle._recent import Recent
+from treadle._errors import ArgumentError, ArgumentTypeError
+from treadle._system import after_fork
 from treadle.compat._gaps import Partial
+from treadle.compat.onnxruntime._binding import IOBinding
+from treadle.compat.onnxruntime._describing import ModelMetadata, NodeArg
+from treadle.compat.onnxruntime._devices import (
+    CPU_MEMORY,
+    PROVIDER,
+    OrtEpDevice,
+    OrtMemoryInfo,
+    Providers,
+    check_and_normalize_provider_args,
+)
+from treadle.compat.onnxruntime._diagnosis import missing_inputs
+from treadle.compat.onnxruntime._engine import Engine
+from treadle.compat.onnxruntime._exceptions import CallError, Fail
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
-from treadle.onnx import Runner
+from treadle.compat.onnxruntime._values import OrtValue
 from treadle.onnx._files import Source
-from treadle.onnx._loading import load_model
-from treadle.onnx._model import Declaration, Model
 
-PROVIDER = "CPUExecutionProvider"
-OUTPUT_SETS = 16
+_RECORDS_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 
-Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+_workers = functools.cache(functools.partial(ThreadPoolExecutor, thread_name_prefix="run_async"))
+after_fork(_workers.cache_clear)
 
 
 @dataclass(frozen=True)
-class NodeArg:
+class OrtEpAssignedNode:
     name: str
-    type: str
-    shape: list[int | str | None]
+    domain: str
+    op_type: str
 
 
 @dataclass(frozen=True)
-class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
+class OrtEpAssignedSubgraph:
+    ep_name: str
+    _nodes: Sequence[OrtEpAssignedNode]
+
+    def get_nodes(self) -> list[OrtEpAssignedNode]:
+        return list(self._nodes)
 
 
-class InferenceSession(Partial):
+class Session(Partial):
+    """The methods of a session. Its private attributes have onnxruntime's names, since clients read them."""
+
+    _sess: Engine
+
+    def __init__(self, enable_fallback: bool = True) -> None:
+        self._enable_fallback = enable_fallback
+        self._providers, self._fallback_providers = [PROVIDER], [PROVIDER]
+        self._provider_options: dict[str, dict[str, str]] = {PROVIDER: {}}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The named values, or all of the model's outputs."""
+        return self._sess.run(output_names, input_feed, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        results = self._sess.run(output_names, input_dict_ort_values, run_options)
+        return list(map(self._sess.value, output_names or self._sess.names, results))
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: list[OrtValue],
+        fetch_devices: Sequence[object],
+    ) -> None:
+        """The results go into the values that `fetches` holds, or else are added to it."""
+        binding = IOBinding(self)
+        for name, feed in zip(feed_names, feeds, strict=False):
+            binding.bind_ortvalue_input(name, feed)
+        for name in fetch_names:
+            binding.bind_output(name)
+        for name, fetch in zip(fetch_names, fetches, strict=False):
+            binding.bind_ortvalue_output(name, fetch)
+        binding._run(run_options)
+        fetches[:] = binding.get_outputs()
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Return at once. Another thread calls `callback(results, user_data, error)`; no error is ""."""
+        engine, feeds = self._sess, self._sess.converted(input_feed)
+        if not callable(callback):
+            raise ArgumentTypeError(f"run_async: the callback is a {type(callback).__name__}, not a function")
+        if missing := missing_inputs(engine.model.graph, feeds):
+            raise missing
+
+        def work() -> None:
+            try:
+                results, failure = engine.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                results, failure = [], str(error) or type(error).__name__
+            try:
+                callback(results, user_data, failure)
+            except Exception:  # or the pool would keep it to itself
+                sys.excepthook(*sys.exc_info())
+
+        _workers().submit(contextvars.copy_context().run, work)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if not isinstance(iobinding, IOBinding) or iobinding._session is not self._sess:
+            raise ArgumentError("run_with_iobinding needs a binding from this session's io_binding()")
+        iobinding._run(run_options)
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id, vendor_id)
+
+    def end_profiling(self) -> str:
+        """Write the profile, and give the name of its file. That is "" if profiling is off."""
+        return self._sess.end_profiling()
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._sess.profiling_start_ns
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._sess.description.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._sess.description.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._sess.description.initializers)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._sess.description.metadata
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess.session_options
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [CPU_MEMORY for _ in self.get_inputs()]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [CPU_MEMORY for _ in self._sess.names]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [OrtEpDevice() for _ in self.get_inputs()]
+
+    _inputs_meta, _outputs_meta = property(get_inputs), property(get_outputs)
+    _overridable_initializers, _model_meta = property(get_overridable_initializers), property(get_modelmeta)
+    _sess_options = property(get_session_options)
+    _profiling_start_time_ns = property(get_profiling_start_time_ns)
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        if self._sess.session_options._entries.get(_RECORDS_ASSIGNMENT) != "1":
+            raise Fail._saying(f'the session\'s options need the entry "{_RECORDS_ASSIGNMENT}" set to "1"')
+        nodes = self._sess.model.graph.nodes
+        assigned = [OrtEpAssignedNode(x.name, *x.operator.rpartition(".")[::2]) for x in nodes]
+        return [OrtEpAssignedSubgraph(PROVIDER, [node]) for node in assigned]
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Warn of any provider but the CPU's, as onnxruntime does where one is not available."""
+        check_and_normalize_provider_args(providers, provider_options, [PROVIDER])
+
+    def disable_fallback(self) -> None:
+        self._enable_fallback = False
+
+    def enable_fallback(self) -> None:
+        self._enable_fallback = True
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """No effect: the CPU's provider has none."""
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """No effect: the CPU's provider captures none."""
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise CallError("the CPU's provider takes no tuning results")
+
+
+class InferenceSession(Session):
     """Beyond onnxruntime's: `run` can ask for any value inside the graph, and a session pickles."""
 
     def __init__(
@@ -53,99 +233,20 @@ class InferenceSession(Partial):
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        self._options = SessionOptions() if sess_options is None else sess_options
-        if not isinstance(self._options, SessionOptions):
+        super().__init__(bool(int(kwargs.get("enable_fallback", 1))))
+        if not isinstance(sess_options, SessionOptions | None):
             raise ArgumentTypeError(
                 f"sess_options must be a SessionOptions, not {type(sess_options).__name__}"
             )
-        self.set_providers(providers)
-        self._model = _with_sizes(load_model(path_or_bytes), self._options._sizes)
-        self._threads = max(self._options.intra_op_num_threads, 0) or None
-        self._names = tuple(declared.name for declared in self._model.graph.outputs)
-        self._runners: Recent[tuple[str, ...], Runner] = Recent(OUTPUT_SETS)
-        self._runner(self._names)
-
-    def _runner(self, names: tuple[str, ...]) -> Runner:
-        runner = self._runners.get(names)
-        if runner is None:
-            self._runners.put(names, runner := Runner._of(self._model, outputs=names, threads=self._threads))
-        return runner
-
-    def run(
-        self,
-        output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
-        run_options: RunOptions | None = None,
-    ) -> list[Any]:
-        """The named values, or all of the model's outputs."""
-        if isinstance(output_names, str | dict) or input_feed is None:
-            raise ArgumentTypeError("run takes a list of output names or None, and then a dict of inputs")
-        if run_options is not None and run_options.terminate:
-            raise TreadleError("the run was refused, because run_options.terminate is set")
-        names = tuple(output_names) if output_names else self._names
         try:
-            results = self._runner(names).run(input_feed)
-        except (DTypeError, ShapeError) as error:
-            raise ArgumentError(*error.args) from None  # which clients catch as InvalidArgument
-        return [results[name] for name in names]
-
-    def get_inputs(self) -> list[NodeArg]:
-        return _describe(self._model.graph.required_inputs)
-
-    def get_outputs(self) -> list[NodeArg]:
-        return _describe(self._model.graph.outputs)
-
-    def get_overridable_initializers(self) -> list[NodeArg]:
-        graph = self._model.graph
-        listed = self._model.ir_version < 4  # every initializer had to be listed as an input
-        return [] if listed else _describe(x for x in graph.inputs if x.name in graph.weights)
-
-    def get_modelmeta(self) -> ModelMetadata:
-        model = self._model
-        texts = model.producer, model.name, model.domain, model.description, model.graph_description
-        return ModelMetadata(*texts, model.version, dict(model.metadata))
-
-    def get_session_options(self) -> SessionOptions:
-        return self._options
-
-    def get_providers(self) -> list[str]:
-        return [PROVIDER]
-
-    def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
-
-    def set_providers(
-        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
-    ) -> None:
-        """Warn of any provider but the CPU's, as onnxruntime does where one is not available."""
-        for provider in [providers] if isinstance(providers, str) else providers or ():
-            if (name := provider if isinstance(provider, str) else provider[0]) != PROVIDER:
-                warnings.warn(f"provider {name!r} is not available; using {PROVIDER!r}", stacklevel=3)
-
-    def disable_fallback(self) -> None:
-        """No effect: there is one provider."""
-
-    def enable_fallback(self) -> None:
-        """No effect: there is one provider."""
-
-
-def _with_sizes(model: Model, sizes: Mapping[Any, int]) -> Model:
-    def fixed(values: Iterable[Declaration]) -> tuple[Declaration, ...]:
-        return tuple(replace(x, shape=x.shape and tuple(sizes.get(n, n) for n in x.shape)) for x in values)
-
-    graph = model.graph
-    return replace(model, graph=replace(graph, inputs=fixed(graph.inputs), outputs=fixed(graph.outputs)))
-
-
-def _describe(values: Iterable[Declaration]) -> list[NodeArg]:
-    return [NodeArg(x.name, _type_name(x), [] if x.containers else list(x.shape or ())) for x in values]
-
-
-def _type_name(declared: Declaration) -> str:
-    code = (
-        TensorProto.UNDEFINED if declared.dtype is None else helper.np_dtype_to_tensor_dtype(declared.dtype)
-    )
-    name = f"tensor({TensorProto.DataType.Name(code).lower()})"
-    for container in reversed(declared.containers):
-        name = f"{'seq' if container == 'sequence' else container}({name})"
-    return name
+            check_and_normalize_provider_args(providers, provider_options, [PROVIDER])
+        except ArgumentError as error:
+            if not self._enable_fallback:
+                raise
+            warnings.warn(f"{error}; using {PROVIDER!r}", stacklevel=3)
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options_initial = sess_options
+        own_settings = kwargs.get("read_config_from_model", os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL"))
+        self._read_config_from_model = own_settings in (1, "1")
+        self._sess = Engine(path_or_bytes, sess_options or SessionOptions(), self._read_config_from_model)

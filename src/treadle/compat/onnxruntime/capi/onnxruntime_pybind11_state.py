@@ -1,22 +1,25 @@
-"""onnxruntime's names for errors. Catching one catches what Treadle raises in that situation."""
+"""onnxruntime's native module: its errors, and the classes and functions that the package has too."""
 
-from treadle import _errors
+# ruff: noqa: F403
 from treadle.compat._gaps import explain_module
+from treadle.compat.onnxruntime import _absent, _exceptions, _interface
+from treadle.compat.onnxruntime._exceptions import *
+from treadle.compat.onnxruntime._interface import *
+from treadle.compat.onnxruntime._values import OrtValueVector
 
-__all__ = [
-    "Fail",
-    "InvalidArgument",
-    "InvalidGraph",
-    "InvalidProtobuf",
-    "NoSuchFile",
-    "NotImplemented",
-    "RuntimeException",
-]
+__all__ = ["OrtValueVector"]
+__all__ += _exceptions.__all__
 
-Fail = RuntimeException = _errors.TreadleError
-InvalidArgument = _errors.ArgumentError
-InvalidGraph = InvalidProtobuf = _errors.FormatError
-NoSuchFile = _errors.MissingFileError
-NotImplemented = _errors.UnsupportedError
+globals().update(_interface.STAND_INS)
+for _name in (
+    "matmul_2bits",
+    "matmul_4bits",
+    "matmul_8bits",
+    "matmul_bnb4",
+    "qdq_matmul_2bits",
+    "qdq_matmul_4bits",
+):
+    _remedy = 'tr.onnx.quantize(model, path, weights="int4") does such work'
+    globals()[f"quantize_{_name}"] = _absent.stand_in(f"onnxruntime.capi.quantize_{_name}", _remedy)
 
 explain_module(__name__)

@@ -1,22 +1,23 @@
 import pickle
-import subprocess
+import queue
 import sys
+import threading
 
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import helper
 
 import treadle as tr
+from tests.compat.onnxruntime.situations import X, configured, load
 from tests.onnx.building import MLP, floats, model
-from treadle.compat import onnxruntime as ort
+from treadle.compat import onnxruntime as ours
 from treadle.compat.onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 FEED, FC1, FC2 = {"input": floats([0, 1, 2])}, [[0, 0, 5, 15]], [[0, 0, 15, 96, 177]]
 
 
 def test_run_gives_the_values_asked_for_in_order():
-    session = pickle.loads(pickle.dumps(ort.InferenceSession(MLP)))
+    session = pickle.loads(pickle.dumps(ours.InferenceSession(MLP)))
     for names, wanted in [(None, [FC2]), ([], [FC2]), (["fc2", "fc1", "fc2"], [FC2, FC1, FC2])]:
         assert [x.tolist() for x in session.run(names, FEED)] == wanted
 
@@ -27,11 +28,11 @@ def test_describes_its_model():
     }"""
     proto = model(text, w=floats(1, 2, 3))
     helper.set_model_props(proto, {"character": "a\nb"})
-    session = ort.InferenceSession(proto.SerializeToString())
+    session = ours.InferenceSession(proto.SerializeToString())
     assert [(x.name, x.type, x.shape) for x in session.get_inputs()] == [
         ("x", "tensor(float)", ["N", None, 3]),
         ("s", "seq(tensor(int64))", []),
-        ("o", "optional(tensor(double))", []),
+        ("o", "optional(tensor(double))", [1]),
     ]
     assert [x.name for x in session.get_outputs() + session.get_overridable_initializers()] == ["y", "w"]
     assert session.get_modelmeta().custom_metadata_map == {"character": "a\nb"}
@@ -39,16 +40,16 @@ def test_describes_its_model():
 
 
 def test_takes_the_usual_options():
-    options = ort.SessionOptions()
+    options = ours.SessionOptions()
     options.intra_op_num_threads = 1
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = ours.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_free_dimension_override_by_name("N", 1)
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        session = ort.InferenceSession(MLP, options, [("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
-    assert session.get_providers() == ort.get_available_providers() == ["CPUExecutionProvider"]
+        session = ours.InferenceSession(MLP, options, [("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
+    assert session.get_providers() == ours.get_available_providers() == ["CPUExecutionProvider"]
     assert session.get_inputs()[0].shape == [1, 3]
-    run_options = ort.RunOptions()
+    run_options = ours.RunOptions()
     assert_array_equal(session.run(None, FEED, run_options)[0], FC2)
     run_options.terminate = True
     with pytest.raises(errors.Fail, match="terminate"):
@@ -57,29 +58,29 @@ def test_takes_the_usual_options():
         options.intra_op_threads = 1
 
 
-def test_errors_can_be_caught_by_onnxruntimes_names(tmp_path):
-    with pytest.raises(errors.NoSuchFile):
-        ort.InferenceSession(tmp_path / "absent.onnx")
-    with pytest.raises(errors.InvalidProtobuf):
-        ort.InferenceSession(b"nonsense")
-    session = ort.InferenceSession(MLP)
-    for names, feed in [(["fc3"], FEED), (None, {"input": np.zeros((1, 3))}), (None, {"input": floats(1)})]:
-        with pytest.raises(errors.InvalidArgument):
-            session.run(names, feed)
+def test_a_list_takes_the_inputs_type(ort):
+    session = load(ort, "g (int64[N] x) => (int64[N] y) { y = Neg(x) }")
+    assert session.run(None, {"x": [1.0, 2]})[0].tolist() == [-1, -2]
 
 
-def test_install_replaces_the_package_and_its_submodules():
-    script = """
-import treadle
-treadle.compat.install("onnxruntime")
-import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail
-print(onnxruntime is treadle.compat.onnxruntime, Fail is treadle.TreadleError)
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True\n"
+def test_run_async_calls_back_from_another_thread(ort):
+    session, answers = load(ort, options=configured(ort, intra_op_num_threads=2)), queue.Queue()
+
+    def callback(results, data, error):
+        answers.put(([x.tolist() for x in results], data, error, threading.get_ident()))
+
+    assert session.run_async(None, {"x": X}, callback, "mine") is None
+    *answer, thread = answers.get(timeout=60)
+    assert (answer, thread == threading.get_ident()) == ([[X.tolist()], "mine", ""], False)
+    session.run_async(["y"], {"x": X.astype(int)}, callback, None)
+    results, _, error, _ = answers.get(timeout=60)
+    assert results == []
+    assert "int64" in error
+    with pytest.raises(ValueError, match="Required inputs"):
+        session.run_async(None, {}, callback, None)
 
 
 def test_install_refuses_an_unknown_library_and_changes_nothing():
     with pytest.raises(tr.TreadleError, match="tensorflow"):
         tr.compat.install("onnxruntime", "tensorflow")
-    assert sys.modules.get("onnxruntime") is not ort
+    assert sys.modules.get("onnxruntime") is not ours

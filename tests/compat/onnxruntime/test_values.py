@@ -1,0 +1,151 @@
+import gc
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from onnx import TensorProto
+
+import treadle as tr
+from tests.compat.onnxruntime.situations import SEQUENCE, X, load, sequence, value
+from treadle.compat import onnxruntime as ours
+
+TWO = "g (float[N, 2] x) => (float[N, 2] y, float[N, 2] z) { y = Neg(x) z = Add(x, x) }"
+
+
+def test_a_value_shares_its_arrays_memory(ort):
+    array = X.copy()
+    x = ort.OrtValue.ortvalue_from_numpy(array)
+    assert x.data_ptr() == array.ctypes.data == x.numpy().ctypes.data == np.asarray(x).ctypes.data
+    assert (x.shape(), x.data_type(), x.element_type(), x.device_name()) == (
+        [2, 2],
+        "tensor(float)",
+        1,
+        "cpu",
+    )
+    assert (x.tensor_size_in_bytes(), x.has_value(), x.is_tensor()) == (16, True, True)
+    assert not (x.is_sparse_tensor() or x.is_tensor_sequence())
+    x.update_inplace(X.T)
+    assert_array_equal(array, X.T)
+    x.update_inplace(value(ort, -X))
+    assert_array_equal(array, -X)
+
+
+@pytest.mark.parametrize("array", [X.T, np.array(3), np.zeros((0, 2), bool), np.float16([1])])
+def test_any_layout_and_shape_make_a_value(ort, array):
+    x = ort.OrtValue.ortvalue_from_numpy(array)
+    assert_array_equal(x.numpy(), array, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(np.int8, "int8"), (bool, "bool"), (TensorProto.BFLOAT16, "bfloat16")]
+)
+def test_a_value_is_made_from_a_shape(ort, kind, name):
+    x = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], kind)
+    assert (x.shape(), x.data_type()) == ([2, 3], f"tensor({name})")
+
+
+def test_bits_stand_for_a_type_that_numpy_lacks(ort):
+    bits = X.astype(ml_dtypes.bfloat16).view(np.uint16)
+    x = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, TensorProto.BFLOAT16)
+    session = load(ort, "g (bfloat16[2, 2] x) => (float[2, 2] y) { y = Cast<to = 1>(x) }")
+    assert_array_equal(session.run(None, {"x": x})[0], X)
+    assert_array_equal(tr.from_dlpack(ours.OrtValue.from_dlpack(x)).astype(tr.float32), X)
+
+
+@pytest.mark.parametrize("send", [lambda x: x, lambda x: x.__dlpack__()], ids=["object", "capsule"])
+def test_dlpack_shares_memory_and_keeps_it_alive(ort, send):
+    array = X.copy()
+    x, address = ort.OrtValue.from_dlpack(send(array)), array.ctypes.data
+    del array
+    gc.collect()
+    x.update_inplace(-X)
+    assert np.from_dlpack(x).ctypes.data == address
+    assert_array_equal(np.from_dlpack(x), -X)
+
+
+def test_values_are_fed_and_returned(ort):
+    session = load(ort, TWO)
+    assert_array_equal(session.run(["z"], {"x": value(ort)}), [2 * X])
+    y, z = session.run_with_ort_values(None, {"x": value(ort)})
+    assert_array_equal(session.run_with_ort_values(["y"], {"x": z})[0].numpy(), 2 * y.numpy())
+
+
+def test_a_sequence_passes_from_one_session_to_another(ort):
+    items = sequence(ort)
+    assert (items.is_tensor_sequence(), items.is_tensor()) == (True, False)
+    assert (items.data_type(), items.element_type()) == ("seq(tensor(float))", 1)
+    assert_array_equal(load(ort, SEQUENCE.replace("[N]", "[]")).run(None, {"s": items})[0], [X])
+
+
+def test_a_binding_reads_its_inputs_at_each_run_and_reuses_its_outputs(ort):
+    session, array = load(ort, TWO), X.copy()
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", array)
+    binding.bind_output("z")
+    binding.bind_output("y", "cpu")
+    session.run_with_iobinding(binding)
+    (z, _), copies = binding.get_outputs(), binding.copy_outputs_to_cpu()
+    array += 1
+    session.run_with_iobinding(binding)
+    assert_array_equal(z.numpy(), 2 * X + 2)
+    assert_array_equal(copies, [2 * X, -X])
+    binding.clear_binding_outputs()
+    binding.bind_ortvalue_input("x", value(ort, X[:1]))
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_array_equal(binding.copy_outputs_to_cpu(), [-X[:1]])
+
+
+@pytest.mark.parametrize("kind", [np.float32, TensorProto.FLOAT])
+def test_buffers_are_bound_by_address(ort, kind):
+    session, room = load(ort, TWO), np.full(10, 7, np.float32)
+    binding, z = ort.IOBinding(session), value(ort)
+    binding.bind_input("x", "cpu", 0, kind, X.shape, X.ctypes.data)
+    binding.bind_output("y", "cpu", 0, kind, [2, 2], room[1:].ctypes.data)
+    binding.bind_ortvalue_output("z", z)
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    binding.synchronize_outputs()
+    assert room.tolist() == [7, -1, -2, -3, -4, 7, 7, 7, 7, 7]
+    assert [x.data_ptr() for x in binding.get_outputs()] == [room[1:].ctypes.data, z.data_ptr()]
+    assert_array_equal(z.numpy(), 2 * X)
+
+
+def test_an_output_may_be_bound_over_an_input():
+    session, x = load(ours, "g (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }"), value(ours)
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_ortvalue_output("y", x)
+    for _ in range(3):
+        session.run_with_iobinding(binding)
+    assert_array_equal(x, np.linalg.matrix_power(X, 8))
+
+
+def test_an_unchosen_output_follows_the_inputs_shape():
+    session = load(ours, TWO)
+    binding = session.io_binding()
+    binding.bind_output("y")
+    for x in X, X[:1], X[:0]:
+        binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data * bool(x.size))
+        session.run_with_iobinding(binding)
+        assert_array_equal(binding.copy_outputs_to_cpu()[0], -x)
+
+
+def test_memory_that_cannot_be_used_is_refused():
+    binding = load(ours).io_binding()
+    with pytest.raises(RuntimeError, match="cuda"):
+        binding.bind_input("x", "cuda", 0, np.float32, [1, 2], 64)
+    with pytest.raises(RuntimeError, match="address"):
+        binding.bind_input("x", "cpu", 0, np.float32, [1, 2], 0)
+    with pytest.raises(RuntimeError, match="read-only"):
+        binding.bind_ortvalue_output("y", ours.OrtValue.ortvalue_from_numpy(np.frombuffer(bytes(8), "f4")))
+
+
+def test_vectors_of_values_are_run(ort):
+    native = ort.capi._pybind_state
+    feeds, fetches = native.OrtValueVector(), native.OrtValueVector()
+    x, cpu = value(ort), native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
+    feeds.push_back(x._ortvalue)
+    load(ort, TWO).run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [cpu])
+    assert_array_equal(ort.OrtValue(fetches[0]).numpy(), -X)
