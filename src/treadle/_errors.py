@@ -1,5 +1,7 @@
 """Every error that a user can cause is a TreadleError, and also the builtin they would catch."""
 
+import numpy as np
+
 
 class TreadleError(Exception):
     """The base of every error that Treadle raises for a mistake in its input."""
@@ -31,6 +33,10 @@ class AxisError(TreadleError, ValueError, IndexError):
 
 class BoundsError(TreadleError, IndexError):
     """An index is malformed or out of range."""
+
+
+class LinAlgError(TreadleError, np.linalg.LinAlgError):
+    """A matrix is singular, or not positive definite, where it must not be."""
 
 
 class DeviceError(TreadleError, ValueError):
