@@ -123,7 +123,8 @@ def switch(libraries: Sequence[str]) -> None:
     os.environ[_LIBRARIES] = ",".join(dict.fromkeys([*_named(os.environ), *libraries]))
     os.environ[_PREFIX] = sys.prefix
     spawn: Any = importlib.import_module("multiprocessing.spawn")
-    if not hasattr(spawn.get_preparation_data, "treadle_original"):
+    frozen = not os.path.isfile(__file__)  # as in an application that was packed into one file
+    if not frozen and not hasattr(spawn.get_preparation_data, "treadle_original"):
         spawn.get_preparation_data = _Preparation(spawn.get_preparation_data)
 
 
@@ -159,21 +160,21 @@ class _Preparation:
     def __reduce__(self) -> tuple[Any, ...]:
         import runpy
 
-        return runpy.run_path, (__file__, {"SENT": _named(os.environ)}, "__child__")
+        sent = {name: os.environ.get(name, "") for name in (_LIBRARIES, _PREFIX)}
+        return runpy.run_path, (__file__, {"SENT": sent}, "__child__")
 
 
-def _inherit(sent: list[str] | None) -> None:
-    if sent is None and os.environ.get(_PREFIX) != sys.prefix:
-        if all(map(importlib.util.find_spec, _NEEDED)):
-            _hook(_named(os.environ))
-        return
+def _inherit(variables: Mapping[str, str]) -> list[str]:
+    """The libraries that this child must redirect: none, if it is another Python and has no Treadle."""
+    if variables.get(_PREFIX) != sys.prefix:
+        return _named(variables) if all(map(importlib.util.find_spec, _NEEDED)) else []
     if not importlib.util.find_spec("treadle"):  # the parent had changed its path to find it
         sys.path.append(os.path.dirname(os.path.dirname(_FOLDER)))
-    if sent:
-        switch(sent)
-    elif sent is None:
-        _hook(_named(os.environ))
+    return _named(variables)
 
 
 if __name__ == "__child__":
-    _inherit(globals().get("SENT"))
+    if "SENT" not in globals():
+        _hook(_inherit(os.environ))
+    elif _libraries := _inherit(globals()["SENT"]):
+        switch(_libraries)

@@ -149,3 +149,39 @@ def test_vectors_of_values_are_run(ort):
     feeds.push_back(x._ortvalue)
     load(ort, TWO).run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [cpu])
     assert_array_equal(ort.OrtValue(fetches[0]).numpy(), -X)
+
+
+def test_strings_pass_as_arrays_of_objects(ort):
+    session = load(ort, "g (string[N] x) => (y) { y = StringConcat(x, x) }", opset=20)
+    assert [x.type for x in session.get_inputs() + session.get_outputs()] == ["tensor(string)"] * 2
+    for feed in np.array(["é", "b"]), np.array(["é", "b"], object), ["é", "b"]:
+        assert_array_equal(session.run(None, {"x": feed})[0], np.array(["éé", "bb"], object), strict=True)
+
+
+def test_a_value_of_strings_comes_from_a_run_and_feeds_another(ort):
+    maker = load(ort, 'g (int64[N] i) => (y) <string[2] s = {"a", "b"}> { y = Gather(s, i) }')
+    (y,) = maker.run_with_ort_values(None, {"i": value(ort, np.array([1, 0]))})
+    assert (y.data_type(), y.element_type(), y.shape()) == ("tensor(string)", TensorProto.STRING, [2])
+    assert load(ort, "g (string[N] x) => (y) { y = Identity(x) }").run(None, {"x": y})[0].tolist() == [
+        "b",
+        "a",
+    ]
+
+
+def test_an_8_bit_float_passes_as_its_bits(ort):
+    text = "g (float8e4m3fn[N] x) => (float[N] y, float8e4m3fn[N] z) { y = Cast<to = 1>(x) z = Identity(x) }"
+    session, bits = load(ort, text, opset=21), np.uint8([0x38, 0xC0])
+    x = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, TensorProto.FLOAT8E4M3FN)
+    y, z = session.run(None, {"x": x})
+    assert y.tolist() == [1, -2]
+    assert_array_equal(z, bits, strict=True)
+    (z,) = session.run_with_ort_values(["z"], {"x": x})
+    assert z.data_type() == session.get_inputs()[0].type == "tensor(float8e4m3fn)"
+    assert_array_equal(z.numpy(), bits, strict=True)
+
+
+def test_4_bit_integers_are_packed_in_pairs(ort):
+    x = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint8([0xF1, 0x32, 0, 0]), TensorProto.INT4)
+    assert (x.shape(), x.data_type(), x.tensor_size_in_bytes()) == ([4], "tensor(int4)", 2)
+    session = load(ort, "g (int4[4] x) => (y) <float s = {1}> { y = DequantizeLinear(x, s) }", opset=21)
+    assert session.run(None, {"x": x})[0].tolist() == [1, -1, 2, 3]

@@ -13,7 +13,7 @@ from treadle._storage import Array
 from treadle.compat.onnxruntime._devices import get_ort_device_type, require_cpu
 from treadle.compat.onnxruntime._exceptions import CallError, Status
 from treadle.compat.onnxruntime._options import RunOptions
-from treadle.compat.onnxruntime._values import OrtValue, OrtValueVector, at_address
+from treadle.compat.onnxruntime._values import OrtValue, OrtValueVector, as_given, at_address
 
 if TYPE_CHECKING:
     from treadle.compat.onnxruntime._engine import Engine
@@ -101,7 +101,7 @@ class IOBinding:
         return OrtValueVector(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(value._content) for value in self._outputs.values()]
+        return [as_given(copy.deepcopy(value._content)) for value in self._outputs.values()]
 
     @property
     def _iobinding(self) -> Self:

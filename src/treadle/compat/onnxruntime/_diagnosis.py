@@ -26,11 +26,13 @@ from treadle.onnx._operators import registry
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _NODE = re.compile(r"node (?:'.*?'|\".*?\") \(([\w.]+)\)")
 _CHECKS_ITS_INPUTS = """
-    Attention BatchNormalization ConvTranspose Einsum EmbedLayerNormalization Expand GRU Gather GatherND Gemm
-    GroupQueryAttention InstanceNormalization LSTM LayerNormalization MultiHeadAttention RNN Range
-    RotaryEmbedding ScatterElements ScatterND SequenceAt SequenceErase SequenceInsert SkipLayerNormalization
-    Slice Split Tile Transpose"""
-"""onnxruntime's kernels for these answer misfit inputs with InvalidArgument. The others just Fail."""
+    BatchNormalization ConvTranspose CumSum DepthToSpace Det Einsum Expand EyeLike GRU Gather GatherElements
+    GatherND Gemm InstanceNormalization LSTM LayerNormalization OneHot RMSNormalization RNN Range
+    RotaryEmbedding Scatter ScatterElements ScatterND SequenceAt SequenceErase SequenceInsert SpaceToDepth
+    Split StringNormalizer TfIdfVectorizer Tile Transpose"""
+"""onnxruntime's kernels for these, and for its own operators, mostly answer misfit inputs with
+InvalidArgument. The others just Fail, but for the mistakes below."""
+_CHECKS_ONLY = {"Conv": "a window of", "Slice": "may not hold 0"}
 
 
 def of_reading(error: TreadleError) -> TreadleError:
@@ -94,8 +96,9 @@ def of_running(error: TreadleError, graph: Graph, feeds: Mapping[str, Any]) -> T
     if isinstance(error, UnsupportedError):
         return recast(error, theirs.NotImplemented)
     if operators := _NODE.findall(message):
-        name = operators[-1].rpartition(".")[2]  # the innermost
-        checked = name in _CHECKS_ITS_INPUTS.split() or (name == "Conv" and "a window of" in message)
+        name = operators[-1]  # the innermost
+        checked = name in _CHECKS_ITS_INPUTS.split() or name.startswith("com.microsoft.")
+        checked |= name in _CHECKS_ONLY and _CHECKS_ONLY[name] in message
         return recast(error, theirs.InvalidArgument if checked else theirs.Fail)
     if isinstance(error, BoundsError):  # from a kernel, which does not know its node
         indexing = {x.operator for x in _nodes(graph) if x.operator.startswith(("Gather", "Scatter"))}

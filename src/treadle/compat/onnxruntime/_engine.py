@@ -20,7 +20,7 @@ from treadle.compat.onnxruntime._describing import Description
 from treadle.compat.onnxruntime._exceptions import ModelLoadCanceled
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
 from treadle.compat.onnxruntime._profiling import Profile
-from treadle.compat.onnxruntime._values import OrtValue
+from treadle.compat.onnxruntime._values import GIVEN_AS_BITS, OrtValue
 from treadle.onnx import Runner
 from treadle.onnx._files import Source
 from treadle.onnx._loading import model_of
@@ -50,6 +50,7 @@ class Engine:
         self._threads = _environment.threads_for(options)
         self._runners: Recent[tuple[str, ...], Runner] = Recent(OUTPUT_SETS)
         self.names = tuple(x.name for x in graph.outputs)
+        self.gives_bits = any(x.dtype == GIVEN_AS_BITS for x in graph.outputs)
         self._whole = self._runner(self.names)
         if options.optimized_model_filepath:
             _loading.save(proto, arrays, options)

@@ -94,7 +94,7 @@ class _Supplied(ArrayReader):
     def dense(self, proto: TensorProto) -> Array:
         if self._tensors.get(proto.name) is not proto:
             return super().dense(proto)
-        array, dtype = self._values[proto.name].numpy(), declared_dtype(proto.data_type)
+        array, dtype = self._values[proto.name]._tensor(), declared_dtype(proto.data_type)
         if (array.dtype, array.shape) != (dtype, tuple(proto.dims)):
             raise theirs.Fail._saying(
                 f"initializer {proto.name!r} is {dtype}{list(proto.dims)}, "

@@ -14,7 +14,6 @@ from typing import Any
 
 from treadle._errors import ArgumentError, ArgumentTypeError
 from treadle._system import after_fork
-from treadle.compat._gaps import Partial
 from treadle.compat.onnxruntime._binding import IOBinding
 from treadle.compat.onnxruntime._describing import ModelMetadata, NodeArg
 from treadle.compat.onnxruntime._devices import (
@@ -29,7 +28,7 @@ from treadle.compat.onnxruntime._diagnosis import missing_inputs
 from treadle.compat.onnxruntime._engine import Engine
 from treadle.compat.onnxruntime._exceptions import CallError, Fail
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
-from treadle.compat.onnxruntime._values import OrtValue
+from treadle.compat.onnxruntime._values import OrtValue, as_given
 from treadle.onnx._files import Source
 
 _RECORDS_ASSIGNMENT = "session.record_ep_graph_assignment_info"
@@ -54,7 +53,7 @@ class OrtEpAssignedSubgraph:
         return list(self._nodes)
 
 
-class Session(Partial):
+class Session:
     """The methods of a session. Its private attributes have onnxruntime's names, since clients read them."""
 
     _sess: Engine
@@ -71,7 +70,8 @@ class Session(Partial):
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named values, or all of the model's outputs."""
-        return self._sess.run(output_names, input_feed, run_options)
+        results = self._sess.run(output_names, input_feed, run_options)
+        return list(map(as_given, results)) if self._sess.gives_bits else results
 
     def run_with_ort_values(
         self,
@@ -119,7 +119,7 @@ class Session(Partial):
 
         def work() -> None:
             try:
-                results, failure = engine.run(output_names, feeds, run_options), ""
+                results, failure = list(map(as_given, engine.run(output_names, feeds, run_options))), ""
             except Exception as error:
                 results, failure = [], str(error) or type(error).__name__
             try:

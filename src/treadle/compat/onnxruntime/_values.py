@@ -19,9 +19,11 @@ from treadle._storage import Array, Buffer
 from treadle._tensor.functions import interchange
 from treadle.compat.onnxruntime._devices import OrtDevice, OrtMemoryInfo, require_cpu
 from treadle.compat.onnxruntime._exceptions import CallError, recast
+from treadle.onnx._nibbles import WIDTHS, packed_size, stored_size, unpacked
 
 _CODES = {helper.tensor_dtype_to_np_dtype(code): code for code in helper.get_all_tensor_dtypes()}
 _NUMBERS = {code: dtype for dtype, code in _CODES.items() if dtype.kind not in "Oc"}
+GIVEN_AS_BITS = _NUMBERS[TensorProto.FLOAT8E4M3FN]
 _NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 
@@ -36,6 +38,18 @@ def numeric_dtype(element_type: Any) -> DType:
         return _NUMBERS[code]
     except (KeyError, TypeError):
         raise CallError(f"a value holds real numbers or booleans, not type {element_type!r}") from None
+
+
+def as_given(result: Any) -> Any:
+    """onnxruntime gives one of the 8-bit floats as its bits. It has no array for the other narrow types."""
+    return (
+        result.view(np.uint8) if isinstance(result, np.ndarray) and result.dtype == GIVEN_AS_BITS else result
+    )
+
+
+def _require_bytes(dtype: DType) -> None:
+    if dtype in WIDTHS or dtype.hasobject:
+        raise CallError(f"elements of {element_name(_CODES[dtype])} have no address; pass them as an array")
 
 
 def _shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -53,6 +67,7 @@ def _shape(shape: Sequence[int]) -> tuple[int, ...]:
 def at_address(address: int, shape: Sequence[int], element_type: Any, owner: object = None) -> Array:
     """An array over the caller's memory, which the caller or `owner` keeps alive."""
     dtype, shape = numeric_dtype(element_type), _shape(shape)
+    _require_bytes(dtype)
     if not (size := math.prod(shape) * dtype.itemsize):
         return np.empty(shape, dtype)
     if operator.index(address) <= 0:
@@ -96,10 +111,13 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
-        """The same bits, as another type of that width."""
-        array, dtype = cls.ortvalue_from_numpy(data).numpy(), numeric_dtype(onnx_element_type)
+        """The same bits, as another type of that width. Those of a type narrower than a byte are copied."""
+        array, dtype = cls.ortvalue_from_numpy(data)._tensor(), numeric_dtype(onnx_element_type)
         if dtype.itemsize != array.itemsize:
             raise CallError(f"{array.dtype} cannot be read as {dtype}, whose width differs")
+        if dtype in WIDTHS:
+            packed = array.reshape(-1).view(np.uint8)[: packed_size(array.size, dtype)]
+            return cls._of(unpacked(packed, array.size, dtype).reshape(array.shape))
         return cls._of(array.view(dtype))
 
     @classmethod
@@ -149,20 +167,24 @@ class OrtValue:
 
     def numpy(self) -> Array:
         """The tensor, in the same memory."""
+        return as_given(self._tensor().view())  # type: ignore[no-any-return]
+
+    def _tensor(self) -> Array:
         if not isinstance(self._content, np.ndarray):
             raise CallError(
                 f"the value is {f'a {self._type}' if self.has_value() else 'empty'}, not a tensor"
             )
-        return self._content.view()
+        return self._content
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        _require_bytes(self._tensor().dtype)
+        return self._tensor().ctypes.data
 
     def device_name(self) -> str:
         return "cpu"
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor().shape)
 
     def data_type(self) -> str:
         return f"tensor({element_name(self.element_type())})" if self.is_tensor() else self._type
@@ -170,10 +192,10 @@ class OrtValue:
     def element_type(self) -> int:
         if self.is_tensor_sequence():
             return TensorProto.DataType.Value(self._type.rpartition("(")[2].rstrip(")").upper())
-        return _CODES.get(self.numpy().dtype, TensorProto.STRING)
+        return _CODES.get(self._tensor().dtype, TensorProto.STRING)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return stored_size(self._tensor())
 
     def has_value(self) -> bool:
         return self._content is not None
@@ -193,7 +215,9 @@ class OrtValue:
             raise ArgumentTypeError(
                 f"update_inplace takes an array or an OrtValue, not {type(data).__name__}"
             )
-        target, source = self.numpy(), np.asarray(data)
+        target, source = self._tensor(), data._tensor() if isinstance(data, OrtValue) else data
+        if source.dtype == np.uint8 and target.dtype == GIVEN_AS_BITS:
+            source = source.view(GIVEN_AS_BITS)
         if (source.size, source.dtype) != (target.size, target.dtype):
             raise CallError(
                 f"{source.dtype}{list(source.shape)} does not fit a value of {target.dtype}{self.shape()}"
@@ -206,7 +230,9 @@ class OrtValue:
         return np.asarray(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        array = self.numpy()
+        array = self._tensor()
+        if array.dtype not in dtypes.ALL:
+            raise CallError(f"a {self.data_type()} cannot pass through DLPack; use numpy()")
         if array.dtype != dtypes.bfloat16:
             return array.__dlpack__(**options)
         capsule = array.view(np.uint16).__dlpack__(**options)
