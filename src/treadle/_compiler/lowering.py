@@ -10,6 +10,7 @@ from treadle._graph import dtypes
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.dtypes import DType
 from treadle._graph.elementwise import BITWISE_AND, BITWISE_XOR, LEFT_SHIFT, NOT_EQUAL, Bitcast, cast, where
+from treadle._graph.forest import Forest
 from treadle._graph.indexing import Gather, Scatter, indices_along
 from treadle._graph.loops import Loop
 from treadle._graph.matmul import Matmul
@@ -27,6 +28,8 @@ def lower(outputs: Sequence[Node], machine: Machine) -> list[Node]:
         if isinstance(operation, Loop):
             return lower_body(node, simplify, lambda body: share(lower(body, machine)), machine.threads)
         if isinstance(operation, Pool | PoolArgMax) and operation.window.rank > 2:
+            return rebuild([expand(node)], rule, node.inputs)[0]
+        if isinstance(operation, Forest) and machine.accelerator:
             return rebuild([expand(node)], rule, node.inputs)[0]
         if isinstance(operation, Sort | ArgSort) and machine.accelerator:
             return _merge_sort(operation, *node.inputs)

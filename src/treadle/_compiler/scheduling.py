@@ -34,6 +34,7 @@ from treadle._compiler.terms import (
 from treadle._compiler.views import NeedsCopy, Storage, View, dense, is_whole, memory_order
 from treadle._graph.dtypes import int64, is_float
 from treadle._graph.elementwise import TABLE, Cast, Pointwise
+from treadle._graph.forest import Forest
 from treadle._graph.graph import Graph
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import CheckIndex, Gather, Scatter
@@ -274,6 +275,11 @@ class Scheduler(Emitter):
     def _(self, operation: Scan, node: Node) -> Term:
         source = self.row_major(self._terms[node.inputs[0]])
         return load(self.core("scan", operation, [source], allocate(node.dtype, node.shape)))
+
+    @_term.register
+    def _(self, operation: Forest, node: Node) -> Term:
+        operands = [self.row_major(self._terms[x]) for x in node.inputs]
+        return load(self.core("forest", operation, operands, allocate(node.dtype, node.shape)))
 
     @_term.register
     def _(self, operation: Sort | ArgSort, node: Node) -> Term:

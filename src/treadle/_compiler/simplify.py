@@ -9,6 +9,7 @@ from treadle._compiler.narrowing import narrow_to_use
 from treadle._compiler.operations import Limited
 from treadle._compiler.seams import read_through_seams
 from treadle._graph.composite import Composite
+from treadle._graph.forest import Forest
 from treadle._graph.graph import constant_key
 from treadle._graph.host import HostCall
 from treadle._graph.indexing import Scatter
@@ -71,7 +72,7 @@ def _simplified(node: Node) -> Node:
         case Concat(), _:
             parts = [part for part in node.inputs if part.size]
             return parts[0] if len(parts) == 1 else node.with_inputs(parts)
-        case Composite(), _ if source.size == 0 or not isinstance(operation, Pool | PoolArgMax):
+        case Composite(), _ if source.size == 0 or not isinstance(operation, Forest | Pool | PoolArgMax):
             return expand(node)
     if isinstance(operation, HostCall | Loop) or all(x.size for x in node.inputs):
         return node

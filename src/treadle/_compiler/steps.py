@@ -25,6 +25,7 @@ Kind = Literal[
     "window",
     "scatter",
     "scan",
+    "forest",
     "blas",
     "merge",
     "host",

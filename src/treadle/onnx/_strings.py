@@ -17,8 +17,8 @@ from treadle._graph.dtypes import DType, int64
 from treadle._storage import Array
 
 STRING: DType = np.dtype(object)
-UNUSED = "_Unused"
-"""The one string that operators use without the model spelling it: the default label."""
+UNUSED, ZERO = "_Unused", "0.f"
+"""What operators use without the model spelling it: the default label, and CastMap's padding."""
 
 
 class Lexicon:
@@ -29,7 +29,7 @@ class Lexicon:
 
     @functools.cached_property
     def texts(self) -> list[str]:
-        return list(dict.fromkeys(["", UNUSED, *self._gather()]))
+        return list(dict.fromkeys(["", UNUSED, ZERO, *self._gather()]))
 
     @functools.cached_property
     def codes(self) -> dict[str, int]:

@@ -8,6 +8,7 @@ import numpy as np
 
 import treadle as tr
 from treadle import Tensor
+from treadle._errors import ArgumentError
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Shape
 from treadle._graph.shapes import broadcast_shapes
@@ -41,6 +42,12 @@ def expanded(function: Callable[[str], Sequence[str]], x: Strings, padding: str)
 def ranks(x: Strings) -> Tensor:
     """Integers that are in the order of the strings."""
     return _call(_ranks, x.codes, shape=x.shape, dtype=tr.int64)
+
+
+def verified(result: Tensor, good: Tensor, x: Tensor | Strings, complaint: str) -> Tensor:
+    """`result`, if every element of `x` is `good`. The first that is not goes into the complaint."""
+    step = _Verification(complaint, isinstance(x, Strings))
+    return _call(step, result, good, codes_of(x), shape=result.shape, dtype=result.dtype)
 
 
 def _call(function: Callable[..., Array], *inputs: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -82,6 +89,18 @@ class _Expansion:
         parts[np.arange(width) < counts[:, None]] = strings.encode([part for row in rows for part in row])
         strings.kept.append(parts.reshape(*codes.shape, width))
         return np.concatenate([[len(strings.kept) - 1, width], counts])
+
+
+@dataclass(frozen=True)
+class _Verification:
+    complaint: str
+    textual: bool
+
+    def __call__(self, _: Array, result: Array, good: Array, x: Array) -> Array:
+        if good.all():
+            return result
+        [culprit] = table().decode(x[~good][:1]) if self.textual else x[~good][:1].tolist()
+        raise ArgumentError(self.complaint.format(repr(culprit)[:80]))
 
 
 def _kept(_: Array, place: Array) -> Array:

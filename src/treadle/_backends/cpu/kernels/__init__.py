@@ -4,6 +4,7 @@ from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.targets import Target
 from treadle._backends.cpu.kernels import (
     chain,
+    forest,
     gemm,
     map,
     reduce,
@@ -28,6 +29,7 @@ _TEMPLATES: dict[Kind, chain.Prepare] = {
     "window": window.prepare,
     "scatter": scatter.prepare,
     "scan": scan.prepare,
+    "forest": forest.prepare,
 }
 
 
