@@ -1,7 +1,4 @@
-"""ONNX's own node tests, from the installed package: all that keep to the default domain and our dtypes.
-
-Sequences and optionals of those dtypes count too. In onnx 1.24 they are 34 of the 2,016 cases.
-"""
+"""All of ONNX's own node tests, from the installed package."""
 
 import functools
 import pickle
@@ -16,11 +13,6 @@ from onnx import TensorProto, numpy_helper
 
 from treadle.onnx import backend
 
-PLAIN = {
-    getattr(TensorProto, name)
-    for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE".split()  # noqa: SIM905
-}
-
 # Each line of the file is a case that must fail, and why.
 EXCEPTIONS = dict(
     line.split(": ", 1)
@@ -29,39 +21,19 @@ EXCEPTIONS = dict(
 )
 
 
-def element_type(type_proto):
-    while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        type_proto = getattr(type_proto, kind).elem_type
-    return type_proto.tensor_type.elem_type
-
-
-def is_plain(model):
-    graph = model.graph
-    return all(node.domain in ("", "ai.onnx") for node in graph.node) and all(
-        element_type(value.type) in PLAIN for value in [*graph.input, *graph.output]
-    )
-
-
-def has_only_tensors(model):
-    graph = model.graph
-    return all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]) and not any(
-        node.op_type.startswith("Optional") for node in graph.node
-    )
-
-
 @functools.cache
 def generate():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = [case for case in collect_testcases(None) if is_plain(case.model)]
+        cases = collect_testcases(None)
     return {x.name: pickle.dumps((x.model, x.data_sets, x.rtol, x.atol)) for x in cases}
 
 
 @functools.cache
 def cases(folder):
     """Generating the cases takes seconds, so they are kept in pytest's cache."""
-    path = folder / f"onnx-{onnx.__version__}-numpy-{np.__version__}.pickle"
+    path = folder / f"all-onnx-{onnx.__version__}-numpy-{np.__version__}.pickle"
     if not path.exists():
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             pickle.dump(generate(), file)
@@ -100,7 +72,7 @@ def assert_matches(got, want, rtol, atol):
         assert got is None
     else:
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
-        if want.dtype.kind in "biu":
+        if want.dtype.kind in "biuO":
             np.testing.assert_array_equal(got, want)
         else:
             if want.dtype.name == "bfloat16":  # two units in the last place, as in ONNX's own runner
@@ -118,6 +90,4 @@ def test_node(case):
 
 def test_exceptions_are_few(pytestconfig):
     known = cases_of(pytestconfig)
-    tensors = {name for name, case in known.items() if has_only_tensors(pickle.loads(case)[0])}
-    for names in (known.keys(), tensors):
-        assert len(EXCEPTIONS.keys() & names) <= 0.02 * len(names)
+    assert len(EXCEPTIONS.keys() & known.keys()) <= 0.02 * len(known)

@@ -34,7 +34,11 @@ def encoded(feed: Any) -> Any:
 def codes_for(array: Array) -> Array:
     if array.dtype.hasobject:
         texts = array.ravel().tolist()
-        return table().encode([x if type(x) is str else as_text(x) for x in texts]).reshape(array.shape)
+        return (
+            table()
+            .encode(texts if {str} >= set(map(type, texts)) else map(as_text, texts))
+            .reshape(array.shape)
+        )
     # The spare bits of a narrow integer need not extend its sign.
     integral = array.dtype in WIDTHS and "int" in array.dtype.name
     return array.astype(holder_of(array.dtype)) if integral else array.view(holder_of(array.dtype))

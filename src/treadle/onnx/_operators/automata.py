@@ -7,6 +7,7 @@ reach become the states of a deterministic automaton.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 
 from treadle._limits import check_count
@@ -38,7 +39,8 @@ class Automaton:
     def __init__(self, pattern: str) -> None:
         self._tests: list[Character | Boundary | None] = [None]
         self._next: list[list[int]] = [[]]
-        self._first = frozenset([self._add(patterns.parse(pattern), _END)])
+        self._first = frozenset([self._add(tree := patterns.parse(pattern), _END)])
+        self._run = _as_run(tree)
         self._states: dict[tuple[frozenset[int], str], _State] = {}
         self._starts: dict[str, _State] = {}
         """By the character before."""
@@ -101,7 +103,21 @@ class Automaton:
                 return False
         return state is not None and state[""][0]
 
-    def spans(self, text: str, shortest: int = 0) -> Iterator[tuple[int, int]]:
+    def tokens(self, text: str, shortest: int) -> list[str]:
+        if self._run and shortest == 1 and text.isascii():
+            return self._run.findall(text)
+        return [text[start:end] for start, end in self._spans(text, shortest)]
+
+    def split(self, text: str) -> list[str]:
+        if self._run and text.isascii():
+            return self._run.split(text)
+        parts, position = [], 0
+        for start, end in self._spans(text, 0):
+            parts.append(text[position:start])
+            position = max(end, start + 1)  # in onnxruntime, a match of nothing takes a character
+        return [*parts, text[position:]]
+
+    def _spans(self, text: str, shortest: int) -> Iterator[tuple[int, int]]:
         """The matches from left to right, each as long as it can be. Those below `shortest` take nothing."""
         characters, start, starts = [*text, ""], 0, self._starts
         hopeless: set[_Place] = set()  # or each start could read to the end in vain
@@ -126,6 +142,17 @@ class Automaton:
                 start = max(end, start + 1)
             else:
                 start += 1
+
+
+def _as_run(tree: Tree) -> re.Pattern[str] | None:
+    """Most patterns are a run of one class. On ASCII, `re` finds those rightly, and much faster."""
+    match tree:
+        case Choice([Series([Character() as part])]):
+            return _as_run(Choice([Series([Repeat(part, 1, 1)])]))
+        case Choice([Series([Repeat(Character(test), least, most)])]) if least:
+            members = re.escape("".join(filter(test, map(chr, range(128)))))
+            return re.compile(f"[{members}]{{{least},{most or ''}}}") if members else None
+    return None
 
 
 automaton = functools.lru_cache(64)(Automaton)

@@ -105,27 +105,15 @@ def tokenize(
     elif separators:
         find = functools.partial(_separated, list(map(automaton, separators)), mincharnum)
     else:
-        find = functools.partial(_matched, automaton(tokenexp), mincharnum)
+        find = functools.partial(automaton(tokenexp).tokens, shortest=mincharnum)
     if not mark:
         return hosted.expanded(find, x, pad_value)[0]
     tokens = hosted.expanded(lambda text: ["\x02", *find(text), "\x03"], x, pad_value)[0]
     return tokens if tokens.shape[-1] > 2 else Strings(tokens.codes[..., :0])
 
 
-def _matched(pattern: Automaton, shortest: int, text: str) -> list[str]:
-    return [text[start:end] for start, end in pattern.spans(text, shortest)]
-
-
 def _separated(separators: list[Automaton], shortest: int, text: str) -> list[str]:
     tokens = [text]
     for separator in separators:
-        tokens = [part for token in tokens for part in _between(separator, token) if len(part) >= shortest]
+        tokens = [part for token in tokens for part in separator.split(token) if len(part) >= shortest]
     return tokens
-
-
-def _between(separator: Automaton, text: str) -> list[str]:
-    parts, position = [], 0
-    for start, end in separator.spans(text):
-        parts.append(text[position:start])
-        position = max(end, start + 1)  # in onnxruntime, a match of nothing takes a character
-    return [*parts, text[position:]]

@@ -20,7 +20,7 @@ _WORD = 0xFFFFFFFF
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """Between all pairs of rows. The product is in float64, or those that are near would lose their digits."""
+    """Between all pairs of rows. In float32, the product would lose the digits of near ones."""
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise ShapeError(
             f"the points must be matrices with equally many columns, not {a.shape} and {b.shape}"
