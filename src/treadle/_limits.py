@@ -14,13 +14,19 @@ MOST_SPARSE_ELEMENTS = 1 << 32
 """Of a sparse tensor, which is made dense."""
 MOST_NODES = 1_000_000
 MOST_DEPTH = 64
-"""Of subgraphs and calls of functions, inside each other."""
+"""Of subgraphs and calls of functions, or of the containers in a PyTorch file, inside each other."""
 MOST_OUTPUTS = 1 << 16
 """Of a node whose attributes say how many it has."""
 MOST_ITERATIONS = 1_000_000
 """Of a loop, which is unrolled, and likewise the items of a sequence."""
 MOST_HEADER_BYTES = 100_000_000
-"""The safetensors specification's."""
+"""The safetensors specification's. It holds for a PyTorch file's pickle and for an index of shards too."""
+MOST_TENSORS = 250_000
+"""In a PyTorch file, as are the next two."""
+MOST_CONTAINERS = 2_500_000
+"""A tensor is described by seven or more."""
+MOST_REPEATS = 10_000_000
+"""Of the items that shared containers add, when each is counted wherever it appears."""
 
 
 def check_rank(subject: str, rank: int, most: int = MOST_AXES) -> None:

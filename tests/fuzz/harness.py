@@ -1,6 +1,6 @@
 """Feed damaged files to every reader, in child processes under caps on memory and time.
 
-    python -m tests.fuzz.harness [--cases 100000] [--seed 0] [--reader NAME]
+    python -m tests.fuzz.harness [--cases 120000] [--seed 0] [--reader NAME]
     python -m tests.fuzz.harness --reader onnx --only 1234   # one case, with its traceback
 
 A case depends only on the seed, the reader and its number. It must give a result or a TreadleError.
@@ -23,7 +23,7 @@ from random import Random
 import treadle as tr
 from tests.fuzz import graphs, stores
 
-# Each makes a damaged file, and gives the function that reads it. The number is its share in 100 cases.
+# Each makes a damaged file, and gives the function that reads it. The number is its share of the cases.
 READERS = {
     "onnx": (graphs.onnx_model, 40),
     "symbol": (graphs.symbol, 15),
@@ -34,6 +34,8 @@ READERS = {
     "safetensors": (stores.safetensors, 5),
     "npy": (stores.npy, 5),
     "npz": (stores.npz, 5),
+    "pytorch": (stores.pytorch, 15),
+    "index": (stores.index, 5),
 }
 COMPILED = 20
 """One case in this many runs on compiled kernels. The rest use the reference device, which starts at once."""
@@ -118,16 +120,16 @@ def outcomes(reader, seed, numbers, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cases", type=int, default=100_000, help="for all readers together")
+    parser.add_argument("--cases", type=int, default=120_000, help="for all readers together")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--reader", choices=READERS, action="append")
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the cases to run")
     parser.add_argument("--translated", action="store_true", help="list those that no check refused")
     options = parser.parse_args()
     graphs.onnx_seeds(), graphs.symbol_seeds(), graphs.net_seeds()  # once, for all children
-    faults = 0
+    faults, shares = 0, sum(share for _, share in READERS.values())
     for reader in options.reader or READERS:
-        numbers = options.only or range(options.cases * READERS[reader][1] // 100)
+        numbers = options.only or range(options.cases * READERS[reader][1] // shares)
         counts, found = Counter(), defaultdict(list)
         with tempfile.TemporaryDirectory() as folder:
             for number, outcome, details in outcomes(reader, options.seed, numbers, Path(folder)):

@@ -1,5 +1,6 @@
 """Damaged files of arrays, records and training state, and reading them whole."""
 
+import copy
 import io
 import json
 import struct
@@ -10,6 +11,7 @@ import numpy as np
 import treadle as tr
 import treadle.compat.mxnet as mx
 from tests.fuzz import mutations
+from tests.tensor.files import pytorch_files
 from treadle.compat.mxnet.ndarray import _files
 from treadle.training import load_checkpoint, save_checkpoint
 
@@ -96,6 +98,63 @@ def safetensors(random, folder):
         mutations.damage_tree(random, header)
     data = _safetensors(header, bytes(range(25)))
     return _loading(folder / "a.safetensors", mutations.damage_bytes(random, data) if raw else data)
+
+
+def _walked(value):
+    if isinstance(value, dict | list | tuple):
+        return list(map(_walked, value.values() if isinstance(value, dict) else value))
+    return np.asarray(value) if isinstance(value, tr.Tensor) else repr(value)
+
+
+def _pytorch_tree():
+    call, tensor, storage = pytorch_files.call, pytorch_files.tensor, pytorch_files.storage
+    hooks, kind = call("collections.OrderedDict"), {"name": "torch.Tensor"}
+    unsigned = [storage("1", "storage.Untyped", 8), 1, {"tuple": [3]}, {"tuple": [1]}, False, hooks]
+    unsigned += [{"name": "torch.uint16"}, pytorch_files.named(neg=False)]
+    rebuild = {"name": "torch._utils._rebuild_tensor_v3"}
+    return [
+        copy.deepcopy(pytorch_files.CHECKPOINT),
+        call("torch._utils._rebuild_parameter", tensor([2, 3, 2], [0, 1, 1], 3), True, hooks),
+        call("torch._tensor._rebuild_from_type_v2", rebuild, kind, {"tuple": unsigned}, None),
+        tensor([2], [3], 1, storage("0", "Float", 24, {"tuple": ["view", 4, 8]})),
+        call("collections.OrderedDict", [[{"tuple": [1, "a"]}, call("torch.Size", {"tuple": [2]})]]),
+        call("__builtin__.set", [1, call("_codecs.encode", "é", "latin1")]),
+        {"raw": b"]q\xf0h\xf0\x86"},
+    ]
+
+
+def pytorch(random, folder):
+    """Damage is to the whole file, to the pickle within its checksum, or to what the pickle says."""
+    tree, place = _pytorch_tree(), random.choice(["file", "pickle", "pickle", "tree", "tree", "tree"])
+    if place == "tree":
+        mutations.damage_tree(random, tree)
+    elif place == "pickle":
+        tree = {"raw": mutations.damage_bytes(random, pytorch_files.instructions(tree))}
+    storages = {"0": pytorch_files.FLOATS, "1": np.arange(8, dtype=np.uint8)}
+    if random.random() < 0.5:
+        data = pytorch_files.stream(tree, storages)
+    else:
+        method, order = (
+            random.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]),
+            random.choice([b"little", b"big"]),
+        )
+        data = pytorch_files.archive(tree, storages, method, byteorder=order)
+    (path := folder / "a.pt").write_bytes(mutations.damage_bytes(random, data) if place == "file" else data)
+    return lambda: _walked(tr.load(path))
+
+
+def index(random, folder):
+    if not (folder / "1.safetensors").exists():
+        tr.save(folder / "1.safetensors", {"a": np.ones(2), "c": np.ones(1)})
+        (folder / "x").write_bytes(pytorch_files.archive(pytorch_files.CHECKPOINT))
+    tree = {
+        "metadata": {"total_size": 24},
+        "weight_map": {"a": "1.safetensors", "epoch": "x", "c": "1.safetensors"},
+    }
+    if not (raw := random.random() < 0.4):
+        mutations.damage_tree(random, tree)
+    data = json.dumps(tree).encode()
+    return _loading(folder / "a.index.json", mutations.damage_bytes(random, data) if raw else data)
 
 
 def params(random, folder):

@@ -39,10 +39,10 @@ def python(*arguments):
 
 
 def test_damaged_files_give_a_result_or_a_treadle_error():
-    ended = python("-m", "tests.fuzz.harness", "--cases", "6000")
+    ended = python("-m", "tests.fuzz.harness", "--cases", "7200")
     assert ended.returncode == 0, ended.stdout + ended.stderr
     counts = [json.loads(line.partition(" ")[2]) for line in ended.stdout.splitlines()]
-    assert sum(sum(x.values()) for x in counts) == 6000
+    assert sum(sum(x.values()) for x in counts) == 7200
     assert all(x["result"] and x["refused"] for x in counts)
 
 

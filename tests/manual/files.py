@@ -1,5 +1,6 @@
 """Small stand-ins for the files that the manual's examples take as given."""
 
+import argparse
 import io
 import pickle
 import shutil
@@ -9,6 +10,7 @@ import numpy as np
 import onnx.parser
 from PIL import Image
 
+from tests.tensor.files import pytorch_files
 from treadle.compat import mxnet as mx
 from treadle.compat.caffe2.python import core
 
@@ -31,7 +33,8 @@ def write(folder):
         onnx.save(onnx.parser.parse_model(header + graph), folder / name)
     (folder / "pointer.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
     with zipfile.ZipFile(folder / "weights.pt", "w") as archive:
-        archive.writestr("weights/data.pkl", pickle.dumps({}))
+        archive.writestr("weights/data.pkl", pickle.dumps(argparse.Namespace()))
+    (folder / "pytorch_model.bin").write_bytes(pytorch_files.archive(pytorch_files.CHECKPOINT))
     shutil.copy(folder / "resnet.onnx", folder / "model.onnx")
     for name in ("script.py", "train.py"):
         (folder / name).write_text(SCRIPT)

@@ -101,7 +101,10 @@ def _arrays(path: str) -> dict[str, Tensor]:
         name, array = read_tensor(Path(path))
         return {name: asarray(array, array.dtype, "cpu")}
     content = load(path)
-    return content if isinstance(content, dict) else {"": content}
+    arrays = content if isinstance(content, dict) else {"": content}
+    if not all(isinstance(name, str) and isinstance(x, Tensor) for name, x in arrays.items()):
+        raise ArgumentError(f"{path!r} must hold one tensor, or a dict of tensors by name")
+    return arrays
 
 
 def choose_shapes(

@@ -166,7 +166,7 @@ FOREIGN = {
     "is empty": b"",
     "is a pickle": pickle.dumps(Trap()),
     "pickled objects": npy_bytes(np.array([Trap()])),
-    "PyTorch pickle": zip_bytes({"model/data.pkl": pickle.dumps(Trap())}),
+    "uses _pytest.outcomes": zip_bytes({"model/data.pkl": pickle.dumps(Trap())}),
     "holds datetime64": npy_bytes(np.zeros(2, "M8[s]")),
     "labels.npy in .* holds <U3": zip_bytes({"labels.npy": npy_bytes(np.array(["cat"]))}),
     "notes.txt in .* is not a NumPy array": zip_bytes({"notes.txt": b"hello"}),
@@ -190,6 +190,11 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, words):
     assert isinstance(caught.value, tr.TreadleError)
 
 
+def test_complex64_is_safetensors_own(tmp_path):
+    tr.save(path := tmp_path / "a.safetensors", {"z": np.complex64([1 + 2j])})
+    assert safetensors.numpy.load_file(path)["z"].tolist() == tr.load(path)["z"].tolist() == [1 + 2j]
+
+
 def test_a_path_that_is_no_file_is_explained(tmp_path):
     for path, error in [
         (tmp_path / "a.npy", FileNotFoundError),
@@ -211,6 +216,7 @@ def test_a_path_that_is_no_file_is_explained(tmp_path):
         ("a.npz", {"x": SMALL, "a\0b": SMALL}, "cannot hold the name"),
         ("a.npz", {"nested": {"x": SMALL}}, "cannot store 'nested', a dict"),
         ("a.safetensors", {"__metadata__": SMALL}, "reserves the name"),
+        ("a.safetensors", {"z": np.complex128([1])}, "has no complex128, which 'z' is"),
         ("absent/a.npy", SMALL, "cannot write .*a.npy: No such file"),
     ],
 )

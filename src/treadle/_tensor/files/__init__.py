@@ -1,28 +1,37 @@
-"""Tensors in .npy, .npz and .safetensors files."""
+"""Tensors in .npy, .npz and .safetensors files, and in PyTorch's."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
 from typing import Any
 
-from treadle._errors import ArgumentError, ArgumentTypeError
+from treadle._errors import ArgumentError, ArgumentTypeError, FormatError
+from treadle._interrupts import import_whole
 from treadle._tensor.conversion import asarray
 from treadle._tensor.devices import choose_device
+from treadle._tensor.files import archives
 from treadle._tensor.files.atomic import replacing
 from treadle._tensor.files.contents import contents
-from treadle._tensor.files.formats import identify
+from treadle._tensor.files.formats import HEAD, Format, identify
 from treadle._tensor.files.npy import read_npy, read_npz, write_npy, write_npz
 from treadle._tensor.files.paths import PathLike, as_path, reporting
 from treadle._tensor.files.safetensors import read_safetensors, write_safetensors
+from treadle._tensor.files.shards import read_index
 from treadle._tensor.functions.calls import explained
 from treadle._tensor.jit import eval
 from treadle._tensor.tensor import Tensor
 
-__all__ = ["load", "load_with_metadata", "save", "save_with_metadata"]
+__all__ = ["load", "load_with_metadata", "save", "save_with_metadata", "sources"]
 
 
 @explained
 def load(path: PathLike) -> Any:
-    """The tensor in an .npy file, or a dict of those in an .npz or .safetensors file.
+    """The tensor in an .npy file, a dict of those in an .npz or .safetensors file, or what PyTorch saved.
+
+    A PyTorch file may hold only tensors and plain containers, and runs no code. For a checkpoint in shards,
+    pass its .index.json.
 
     The file is read at once if it fits what is left of `memory_limit`. Otherwise it is mapped, and using its
     tensors after it has been written over raises. Writing to the tensors never changes it.
@@ -62,14 +71,48 @@ def save(path: PathLike, value: Any) -> None:
 def load_with_metadata(path: PathLike) -> tuple[Any, dict[str, str]]:
     """What `load` gives, and the text in a safetensors header."""
     path, device = as_path("load", path), choose_device(None)
+    with _opened(path) as (file, kind):
+        if kind != "index":
+            return _read(str(path), file, kind, device)
+        homes = read_index(path, file)
+    shards: dict[Path, Any] = {}
+    metadata: dict[str, str] = {}
+    for shard in dict.fromkeys(homes.values()):
+        with _opened(shard) as (file, kind):
+            shards[shard], text = (None, {}) if kind == "index" else _read(str(shard), file, kind, device)
+        metadata |= text
+    for name, shard in homes.items():
+        if not isinstance(shards[shard], dict) or name not in shards[shard]:
+            raise FormatError(f"load: {path} says that {name!r} is in {shard}, but it is not")
+    return {name: shards[shard][name] for name, shard in homes.items()}, metadata
+
+
+def sources(path: Path) -> set[Path]:
+    """The files that `load` would read."""
+    with _opened(path) as (file, kind):
+        return {path, *(read_index(path, file).values() if kind == "index" else ())}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BufferedReader, Format]]:
     with reporting("read", path), path.open("rb") as file:
-        where = str(path)
-        kind = identify(where, path.suffix.lower(), file.peek(32)[:32])
-        if kind == "npy":
-            return Tensor(read_npy(where, contents(file)), device), {}
-        nodes, metadata = (
-            (read_npz(where, file), {}) if kind == "npz" else read_safetensors(where, contents(file))
-        )
+        yield file, identify(str(path), path.suffix.lower(), file.peek(HEAD)[:HEAD])
+
+
+def _read(where: str, file: BufferedReader, kind: Format, device: str) -> tuple[Any, dict[str, str]]:
+    metadata: dict[str, str] = {}
+    if kind == "npy":
+        return Tensor(read_npy(where, contents(file)), device), metadata
+    if kind == "pickles":
+        return import_whole(f"{__name__}.pytorch").read_stream(where, file, device), metadata
+    if kind == "safetensors":
+        nodes, metadata = read_safetensors(where, contents(file))
+    else:
+        with archives.opened(where, file) as archive:
+            if pickles := [name for name in archive.members if name.endswith("/data.pkl")]:
+                folder = min(pickles, key=len).removesuffix("/data.pkl")
+                return import_whole(f"{__name__}.pytorch").read_archive(archive, folder, device), metadata
+            nodes = read_npz(archive)
     return {name: Tensor(node, device) for name, node in nodes.items()}, metadata
 
 

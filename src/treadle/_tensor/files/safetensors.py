@@ -14,7 +14,7 @@ from treadle._tensor.tensor import Tensor
 
 METADATA = "__metadata__"
 
-_DTYPES = {"BOOL": dtypes.bool_, "BF16": dtypes.bfloat16} | {
+_DTYPES = {"BOOL": dtypes.bool_, "BF16": dtypes.bfloat16, "C64": dtypes.complex64} | {
     f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype for dtype in dtypes.NUMBERS if dtype != dtypes.bfloat16
 }
 
@@ -54,6 +54,10 @@ def write_safetensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mappi
     if METADATA in tensors:
         raise ArgumentError(f"save: safetensors reserves the name {METADATA!r}; rename it, or use .npz")
     codes = {dtype: code for code, dtype in _DTYPES.items()}
+    if wide := [name for name, x in tensors.items() if x.dtype not in codes]:
+        raise DTypeError(
+            f"save: safetensors has no {tensors[wide[0]].dtype}, which {wide[0]!r} is; cast it, or use .npz"
+        )
     header: dict[str, object] = {METADATA: dict(metadata)} if metadata else {}
     # The format allows no gaps, so only this order aligns every tensor.
     names, start = sorted(tensors, key=lambda name: -tensors[name].itemsize), 0

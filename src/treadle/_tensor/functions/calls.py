@@ -49,6 +49,7 @@ _REPAIRS = {
     "providers": "choose with device=, or use treadle.compat.onnxruntime",
     "requires_grad": "set x.requires_grad = True on the result",
     "static_argnums": "leave it out; every argument but a tensor or a float is static",
+    "weights_only": "leave it out; nothing else is ever loaded",
     "where": "choose with tr.where",
 }
 
