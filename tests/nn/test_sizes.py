@@ -7,6 +7,7 @@ import treadle as tr
 from tests.tensor.resizing import traces_for, with_gradients
 from treadle import nn
 from treadle.nn import functional as F
+from treadle.nn.utils import rnn
 
 SIZES = [(2, 5), (3, 9), (6, 6), (5, 14), (4, 7), (9, 12)]
 source = np.random.default_rng(0)
@@ -54,6 +55,43 @@ def encoder():
     return lambda x: layer(x, src_key_padding_mask=x[..., 0] > 1, is_causal=True)
 
 
+def transformer():
+    layer = nn.Transformer(4, 2, 1, 1, 8, batch_first=True)
+    mask = nn.Transformer.generate_square_subsequent_mask
+    return lambda x: layer(x, x[:, 1:], tgt_mask=mask(x.shape[1] - 1), memory_key_padding_mask=x[..., 0] > 1)
+
+
+def bags(batch, length):
+    return source.integers(0, 4, length), np.sort(source.integers(0, length, batch)) * (np.arange(batch) > 0)
+
+
+def aligned(batch, length):
+    lengths = source.integers(0, 3, batch)
+    return reals(length, batch, 4), source.integers(1, 4, (batch, length - 2)), lengths + 3, lengths
+
+
+def end_to_end(batch, length):
+    scores, targets, *lengths = aligned(batch, length)
+    return scores, targets.ravel(), *lengths
+
+
+def filling(batch, length):
+    x, lengths = with_lengths(batch, length)
+    return x, np.append(lengths[1:], length)
+
+
+def listed(batch, length):
+    return ([reals(length + batch, 4), reals(length, 4), reals(batch, 4)],)
+
+
+def packing(pack):
+    def make():
+        layer = nn.GRU(4, 3)
+        return lambda *inputs: rnn.pad_packed_sequence(layer(pack(*inputs))[0])
+
+    return make
+
+
 def attend(**options):
     return lambda: lambda x: F.scaled_dot_product_attention(x, x[:, 1:], x[:, 1:], **options)
 
@@ -81,6 +119,16 @@ LAYERS = {
     "cosine_similarity": (pairs, function(F.cosine_similarity)),
     "MultiheadAttention": (masked, lambda: nn.MultiheadAttention(4, 2, 0.1, add_bias_kv=True)),
     "TransformerEncoderLayer": (sequences, encoder),
+    "Transformer": (sequences, transformer),
+    "EmbeddingBag": (bags, lambda: nn.EmbeddingBag(4, 3, padding_idx=0)),
+    "EmbeddingBag of rows": (tokens, lambda: nn.EmbeddingBag(4, 3, mode="max")),
+    "CTCLoss": (aligned, nn.CTCLoss),
+    "CTCLoss of joined targets": (end_to_end, nn.CTCLoss),
+    "pack_padded_sequence": (filling, packing(lambda *x: rnn.pack_padded_sequence(*x, enforce_sorted=False))),
+    "pack_sequence": (listed, packing(rnn.pack_sequence)),
+    "pad_sequence": (listed, function(rnn.pad_sequence, padding_side="left")),
+    "weight_norm": (lines, lambda: nn.utils.weight_norm(nn.Conv1d(4, 2, 3))),
+    "spectral_norm": (sequences, lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)).eval()),
     "attention": (sequences, attend(is_causal=True)),
     "attention with dropout": (sequences, attend(is_causal=True, dropout_p=0.2)),
     "Conv1d": (lines, lambda: nn.Conv1d(4, 2, 3, 2, 1, padding_mode="reflect")),

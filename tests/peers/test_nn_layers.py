@@ -76,10 +76,22 @@ def compare(make, arrays, call=lambda xp, layer, *inputs: layer(*inputs), modes=
 LINE, IMAGE, VOLUME = (2, 4, 9), (2, 4, 7, 6), (2, 4, 5, 4, 6)
 PLAIN = "ReLU ReLU6 SELU SiLU Mish Sigmoid LogSigmoid Hardsigmoid Hardswish Tanh Softsign GELU Identity"
 LABELS = np.array([2, 0, 4, 1, 2, 3])
+WORDS = np.array([5, 2, 1, 1, 0, 6, 5, 5])
 LAYERS = [
     case("Linear", 9, 5, x=LINE),
     case("Linear", 9, 5, bias=False, x=(9,)),
     case("Embedding", 7, 3, padding_idx=-2, x=[np.array([[5, 1, 1], [0, 6, 5]])]),
+    case("Embedding", 7, 3, None, 1.2, 1.5, True, x=[np.array([[5, 1, 1], [0, 6, 5]])]),
+    *(
+        case("EmbeddingBag", 7, 3, mode=mode, x=inputs, **options)
+        for mode in ("sum", "mean", "max")
+        for inputs, options in [
+            ([WORDS.reshape(2, 4)], {"max_norm": 1.0}),
+            ([WORDS.reshape(4, 2)], {"padding_idx": 1}),
+            ([WORDS, np.array([0, 0, 3, 4, 8])], {}),
+            ([WORDS, np.array([0, 2, 4, 8])], {"include_last_offset": True, "padding_idx": -6}),
+        ]
+    ),
     case("Conv1d", 4, 6, 3, 2, 1, x=LINE),
     case("Conv1d", 4, 6, 4, padding="same", padding_mode="circular", x=LINE),
     case("Conv2d", 4, 6, (3, 2), (2, 1), (1, 2), (1, 2), 2, x=IMAGE),
@@ -202,6 +214,146 @@ def test_transformer_encoder(options):
     compare(make, [floats(2, 5, 8), FUTURE, PADDING])
 
 
+@pytest.mark.parametrize("wrap", [lambda layer: layer, tr.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize(
+    ("options", "shapes", "arguments"),
+    [
+        ({}, [(5, 2, 8), (3, 2, 8)], {}),
+        ({"bias": False}, [(4, 8), (5, 8)], {"tgt_mask": FUTURE, "tgt_is_causal": True}),
+        (
+            {"batch_first": True, "norm_first": True, "activation": "gelu"},
+            [(2, 5, 8), (2, 5, 8)],
+            {"src_mask": FUTURE.T[::-1, ::-1], "tgt_mask": FUTURE, "memory_mask": FUTURE}
+            | {f"{part}_key_padding_mask": PADDING for part in ("src", "tgt", "memory")},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def test_transformer(options, shapes, arguments, wrap):
+    def call(xp, layer, *inputs):
+        run = wrap(layer) if xp is tr else layer
+        return run(*inputs, **{name: converted(xp, x) for name, x in arguments.items()})
+
+    compare(lambda xp: xp.nn.Transformer(8, 2, 1, 2, 16, 0.0, **options), [floats(*x) for x in shapes], call)
+
+
+def test_the_subsequent_mask():
+    assert_close(*(xp.nn.Transformer.generate_square_subsequent_mask(1) for xp in (tr, torch)))
+    ours, theirs = (xp.nn.Transformer.generate_square_subsequent_mask(4) for xp in (tr, torch))
+    assert ours.tolist() == theirs.tolist()
+
+
+def test_weights_for_the_items_of_bags():
+    compare(
+        lambda xp: xp.nn.EmbeddingBag(7, 3, mode="sum", padding_idx=2),
+        [floats(8), WORDS, np.array([0, 3, 3])],
+        lambda xp, layer, weights, words, offsets: layer(words, offsets, weights),
+    )
+
+
+TARGETS = np.array([[1, 2, 2, 3], [3, 3, 3, 1], [2, 0, 0, 0], [0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("wrap", [lambda layer: layer, tr.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize(
+    ("options", "shape", "labels"),
+    [
+        ({}, (8, 4, 5), [TARGETS, [8, 6, 1, 3], [4, 4, 1, 0]]),
+        ({"reduction": "none", "zero_infinity": True}, (6, 4, 4), [TARGETS, [6, 5, 0, 0], [3, 4, 1, 0]]),
+        ({"reduction": "sum", "blank": 4}, (7, 3, 5), [[0, 0, 1, 3, 2, 2], [7, 4, 5], [3, 0, 3]]),
+        ({"zero_infinity": True}, (3, 2, 4), [[1, 2, 1, 2, 1, 3], [3, 3], [5, 1]]),
+        ({"reduction": "none"}, (5, 4), [[1, 3], 4, 2]),
+    ],
+)
+def test_ctc(options, shape, labels, wrap):
+    def call(xp, layer, scores, *labels):
+        return (wrap(layer) if xp is tr else layer)(xp.nn.functional.log_softmax(scores, -1), *labels)
+
+    compare(lambda xp: xp.nn.CTCLoss(**options), [floats(*shape), *map(np.array, labels)], call)
+
+
+NORMED = [
+    ("weight_norm", "Linear", (9, 5), {}),
+    ("weight_norm", "Conv1d", (4, 6, 3), {"dim": 2}),
+    ("weight_norm", "Conv1d", (4, 6, 3), {"dim": None}),
+    ("weight_norm", "Linear", (9, 5), {"dim": -1}),
+    ("weight_norm", "GRUCell", (9, 5), {"name": "weight_hh"}),
+    ("weight_norm", "Linear", (9, 5), {"name": "bias"}),
+    ("spectral_norm", "Linear", (9, 5), {}),
+    ("spectral_norm", "Linear", (9, 5), {"name": "bias"}),
+    ("spectral_norm", "ConvTranspose1d", (4, 6, 3), {"n_power_iterations": 3}),
+]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("jitted", [False, True])
+@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize(("norm", "name", "args", "options"), NORMED)
+def test_norms_on_weights(norm, name, args, options, older, jitted):
+    made, versions = {}, {}
+
+    def make(xp):
+        home = xp.nn.utils if older else xp.nn.utils.parametrizations
+        made[xp] = getattr(home, norm)(getattr(xp.nn, name)(*args), **options)
+        versions[xp] = tr.jit(made[xp]) if jitted and xp is tr else made[xp]
+        return made[xp]
+
+    inputs = [floats(*(LINE if "Conv" in name else (4, 9)))]
+    compare(make, inputs, lambda xp, layer, x: versions[xp](x), modes=(True, True, False))
+    for xp, layer in made.items():
+        utils = xp.nn.utils
+        remove = getattr(utils, f"remove_{norm}") if older else utils.parametrize.remove_parametrizations
+        remove(layer, options.get("name", "weight"))
+    assert list(made[tr].state_dict()) == list(made[torch].state_dict())
+    for key, x in made[torch].state_dict().items():
+        assert_close(made[tr].state_dict()[key], x)
+
+
+def test_a_parameter_dict_and_buffers():
+    def make(xp):
+        class Model(xp.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.parts = xp.nn.ParameterDict({"z": xp.ones(3), "a": xp.nn.Parameter(xp.ones(1))})
+                self.parts["m"] = xp.zeros(3)
+                self.calls = xp.nn.Buffer(xp.zeros(1))
+                self.scale = xp.nn.Buffer(xp.ones(1) * 2, persistent=False)
+
+            def forward(self, x):
+                self.calls += 1
+                return x * self.parts["z"] * self.parts.a + self.parts["m"] * self.scale
+
+        return Model()
+
+    compare(make, [floats(2, 3)], modes=(True, True))
+
+
+@pytest.mark.parametrize("taped", [True, False])
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_backward_hooks_see_and_change_the_same_gradients(taped):
+    seen = {tr: [], torch: []}
+
+    def make(xp):
+        def hook(module, grad_input, grad_output):
+            seen[xp] += [*grad_input, *grad_output]
+            return tuple(None if x is None else x * 3 for x in grad_input)
+
+        layer = xp.nn.MultiheadAttention(8, 2)
+        layer.register_full_backward_hook(hook)
+        layer.register_full_backward_hook(hook, prepend=True)
+        layer.register_full_backward_pre_hook(lambda module, gradients: (gradients[0] * 2, None))
+        return layer
+
+    def call(xp, layer, x, y):
+        x = x if taped else x.detach()
+        return layer(x, y.detach(), x)[0]
+
+    compare(make, [floats(3, 2, 8), floats(3, 2, 8)], call)
+    assert len(seen[torch]) == 10
+    for got, want in zip(seen[tr], seen[torch], strict=True):
+        assert_close(got, want)
+
+
 @pytest.mark.parametrize(
     ("name", "args"),
     [
@@ -212,6 +364,7 @@ def test_transformer_encoder(options):
         ("BatchNorm2d", (4,)),
         ("PReLU", ()),
         ("TransformerEncoderLayer", (600, 2, 600)),
+        ("Transformer", (600, 2, 1, 1, 600)),
     ],
 )
 def test_initial_values_are_distributed_alike(name, args):

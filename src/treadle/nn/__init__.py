@@ -28,14 +28,16 @@ from treadle.nn._activations import (
     Softsign,
     Tanh,
 )
-from treadle.nn._attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
-from treadle.nn._containers import Identity, ModuleDict, ModuleList, ParameterList, Sequential
+from treadle.nn._attention import MultiheadAttention
+from treadle.nn._containers import Identity, ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from treadle.nn._convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from treadle.nn._linear import Embedding, Linear
+from treadle.nn._embedding import Embedding, EmbeddingBag
+from treadle.nn._linear import Linear
 from treadle.nn._losses import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
+    CTCLoss,
     HuberLoss,
     KLDivLoss,
     L1Loss,
@@ -55,7 +57,7 @@ from treadle.nn._normalization import (
     LayerNorm,
     RMSNorm,
 )
-from treadle.nn._parameter import Parameter
+from treadle.nn._parameter import Buffer, Parameter
 from treadle.nn._pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -72,6 +74,13 @@ from treadle.nn._pooling import (
 )
 from treadle.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from treadle.nn._reshaping import Flatten, Unflatten, Upsample
+from treadle.nn._transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "CELU",
@@ -96,6 +105,8 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Buffer",
+    "CTCLoss",
     "Conv1d",
     "Conv2d",
     "Conv3d",
@@ -108,6 +119,7 @@ __all__ = [
     "Dropout2d",
     "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
     "GRUCell",
     "GroupNorm",
@@ -139,6 +151,7 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "RMSNorm",
     "RNNCell",
@@ -152,6 +165,9 @@ __all__ = [
     "Softplus",
     "Softsign",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Unflatten",

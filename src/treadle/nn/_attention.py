@@ -1,10 +1,9 @@
-"""Multi-head attention, and the transformer encoder built on it."""
+"""Multi-head attention."""
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import treadle as tr
@@ -15,12 +14,8 @@ from treadle._tensor.functions.primitives import narrowed, reshaped, transposed
 from treadle._tensor.neural import attention
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
-from treadle.nn._activations import Dropout
-from treadle.nn._containers import ModuleList
 from treadle.nn._layer import Layer
 from treadle.nn._linear import Linear
-from treadle.nn._module import Module
-from treadle.nn._normalization import LayerNorm
 
 _BY_HEAD = (0, 2, 1, 3)
 
@@ -89,7 +84,7 @@ class MultiheadAttention(Layer):
         causal = is_causal and key_padding_mask is None and not need_weights and not extra_keys
         if is_causal and attn_mask is None:
             attn_mask = ~attention.causal_mask(queries, keys)
-        biases, dtype, heads = [], self.out_proj.weight.dtype, self.num_heads
+        biases, dtype, heads = [], next(self.parameters()).dtype, self.num_heads
         if attn_mask is not None and not causal:
             per_head = (batch, heads, queries, keys)
             shapes: list[tuple[Shape, Shape]]
@@ -169,82 +164,3 @@ def _as_bias(name: str, mask: Tensor, shapes: Sequence[tuple[Shape, Shape]], dty
             return attention.as_bias(~mask if mask.dtype == tr.bool else mask, dtype).reshape(wanted)
     allowed = " or ".join(str(given) for given, _ in shapes)
     raise ShapeError(f"MultiheadAttention: {name} has shape {mask.shape}, but must have {allowed}")
-
-
-class TransformerEncoderLayer(Module):
-    def __init__(
-        self,
-        d_model: int,
-        nhead: int,
-        dim_feedforward: int = 2048,
-        dropout: float = 0.1,
-        activation: str | Callable[[Tensor], Tensor] = "relu",
-        layer_norm_eps: float = 1e-5,
-        batch_first: bool = False,
-        norm_first: bool = False,
-        bias: bool = True,
-        device: str | None = None,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__()
-        if not callable(activation) and activation not in ("relu", "gelu"):
-            raise ArgumentError(
-                f"TransformerEncoderLayer: activation {activation!r} is not 'relu', 'gelu' or a function"
-            )
-        common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
-        self.self_attn = MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common)
-        self.linear1 = Linear(d_model, dim_feedforward, **common)
-        self.dropout = Dropout(dropout)
-        self.linear2 = Linear(dim_feedforward, d_model, **common)
-        self.norm1 = LayerNorm(d_model, layer_norm_eps, **common)
-        self.norm2 = LayerNorm(d_model, layer_norm_eps, **common)
-        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
-        self.activation = activation if callable(activation) else getattr(functional, activation)
-        self.norm_first = norm_first
-
-    def forward(
-        self,
-        src: Tensor,
-        src_mask: Tensor | None = None,
-        src_key_padding_mask: Tensor | None = None,
-        is_causal: bool = False,
-    ) -> Tensor:
-        def attend(x: Tensor) -> Any:
-            mixed, _ = self.self_attn(x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal)
-            return self.dropout1(mixed)
-
-        def feed_forward(x: Tensor) -> Any:
-            return self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
-
-        for block, norm in ((attend, self.norm1), (feed_forward, self.norm2)):
-            src = src + block(norm(src)) if self.norm_first else norm(src + block(src))
-        return src
-
-
-class TransformerEncoder(Module):
-    """Copies of one layer, in a row. The last two options tune PyTorch, and change nothing here."""
-
-    def __init__(
-        self,
-        encoder_layer: Module,
-        num_layers: int,
-        norm: Module | None = None,
-        enable_nested_tensor: bool = True,
-        mask_check: bool = True,
-    ) -> None:
-        super().__init__()
-        self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
-        self.num_layers, self.norm = num_layers, norm
-
-    def forward(
-        self,
-        src: Tensor,
-        mask: Tensor | None = None,
-        src_key_padding_mask: Tensor | None = None,
-        is_causal: bool | None = None,
-    ) -> Any:
-        for layer in self.layers:
-            src = layer(
-                src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
-            )
-        return src if self.norm is None else self.norm(src)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, ClassVar, Self
 
@@ -118,31 +119,67 @@ class Sequential(_List):
         return input
 
 
-class ModuleDict(Module, MutableMapping[str, Any]):
-    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
-        super().__init__()
-        self.update(modules or {})
+class _Dict(Module, MutableMapping[str, Any]):
+    """A dict whose items are the entries of one registry."""
+
+    _registry: ClassVar[str] = "_modules"
+
+    @property
+    def _items(self) -> dict[str, Any]:
+        items: dict[str, Any] = getattr(self, self._registry)
+        return items
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(self._items)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
+        return iter(self._items)
 
     def __getitem__(self, key: str) -> Any:
-        return self._modules[key]
+        return self._items[key]
 
-    def __setitem__(self, key: str, module: Module) -> None:
-        self.add_module(key, module)
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._register(self._registry, key, item)
 
     def __delitem__(self, key: str) -> None:
-        modules = dict(self._modules)
-        del modules[key]
-        self._modules = modules
+        items = dict(self._items)
+        del items[key]
+        setattr(self, self._registry, items)
 
     # Like any module, and unlike a mapping, it is equal only to itself.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+
+class ModuleDict(_Dict):
+    def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
+        super().__init__()
+        self.update(modules or {})
+
+
+class ParameterDict(_Dict):
+    """Parameters by name. As in PyTorch, a plain dict's are added in the order of their sorted keys."""
+
+    _registry = "_parameters"
+
+    def __init__(self, parameters: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None) -> None:
+        super().__init__()
+        self.update(parameters or {})
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        super().__setitem__(key, item if isinstance(item, Parameter | None) else Parameter(item))
+
+    def update(self, parameters: Any) -> None:  # type: ignore[override]
+        if isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict | ParameterDict):
+            parameters = sorted(parameters.items(), key=lambda pair: str(pair[0]))
+        super().update(parameters)
+
+    def copy(self) -> ParameterDict:
+        """Another dict of the same parameters."""
+        return ParameterDict(self)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{key}={x.dtype}{list(x.shape)}" for key, x in self.items() if x is not None)
 
 
 class Identity(Module):

@@ -49,7 +49,8 @@ class Layer(Module):
 
     def extra_repr(self) -> str:
         shown = {name: getattr(self, name) for name in self._options if name != "inplace" or self.inplace}
-        if self._parameters.get("weight") is not None and self._parameters.get("bias", True) is None:
+        weighted = self._parameters.get("weight") is not None or "weight" in self._computed
+        if weighted and self._parameters.get("bias", True) is None:
             shown["bias"] = False
         return ", ".join(f"{name}={value!r}" for name, value in shown.items())
 

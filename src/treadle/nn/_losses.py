@@ -76,3 +76,11 @@ class CrossEntropyLoss(_Loss, function=functional.cross_entropy):
         super().__init__(
             weight=weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing
         )
+
+
+class CTCLoss(Functional, function=functional.ctc_loss):
+    def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
+        super().__init__(blank=blank, reduction=reduction, zero_infinity=zero_infinity)
+
+    def forward(self, log_probs: Tensor, targets: Any, input_lengths: Any, target_lengths: Any) -> Any:  # type: ignore[override]
+        return self._call(log_probs, targets, input_lengths, target_lengths)

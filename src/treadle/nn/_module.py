@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from treadle._tensor.functions.calls import explained
 from treadle._tensor.jit import eval as evaluate
 from treadle._tensor.modes import TRACE
 from treadle._tensor.tensor import Tensor
-from treadle.nn import _state, _summary
-from treadle.nn._parameter import Parameter
+from treadle.nn import _hooks, _state, _summary
+from treadle.nn._computed import Computed
+from treadle.nn._parameter import Buffer, Parameter
 from treadle.nn._watching import attributes, touch, watch_of
 
 _REGISTRIES: dict[str, type] = {"_parameters": Parameter, "_buffers": Tensor}
@@ -27,26 +28,14 @@ _REGISTRIES: dict[str, type] = {"_parameters": Parameter, "_buffers": Tensor}
 _attribute = object.__getattribute__
 
 
-class Hook(NamedTuple):
-    """A function that is attached to a module, until `remove()`."""
-
-    module: Module
-    registry: str
-    function: Callable[..., Any]
-
-    def remove(self) -> None:
-        kept = [hook for hook in getattr(self.module, self.registry) if hook is not self]
-        setattr(self.module, self.registry, tuple(kept))
-
-
-class Module:
+class Module(_hooks.Hooked):
     """A function with state. Assign parameters and modules to attributes, and define `forward`."""
 
     training: bool
     _optional_state: ClassVar[tuple[str, ...]] = ()
     """Entries that a state dict may lack."""
-    _forward_pre_hooks: tuple[Hook, ...] = ()
-    _forward_hooks: tuple[Hook, ...] = ()
+    _computed: Mapping[str, Computed] = {}
+    """It is replaced, never changed."""
 
     def __init__(self) -> None:
         self._parameters: dict[str, Parameter | None] = {}
@@ -63,24 +52,9 @@ class Module:
             args = tuple([asarray(x) if isinstance(x, np.ndarray) else x for x in args])
         if kwargs:
             kwargs = {name: asarray(x) if isinstance(x, np.ndarray) else x for name, x in kwargs.items()}
-        for hook in self._forward_pre_hooks:
-            if (changed := hook.function(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        result = self.forward(*args, **kwargs)
-        for hook in self._forward_hooks:
-            if (changed := hook.function(self, args, result)) is not None:
-                result = changed
-        return result
-
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> Hook:
-        """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        self._forward_pre_hooks += (Hook(self, "_forward_pre_hooks", hook),)
-        return self._forward_pre_hooks[-1]
-
-    def register_forward_hook(self, hook: Callable[..., Any]) -> Hook:
-        """Call `hook(module, args, result)` after `forward`. It may return another result."""
-        self._forward_hooks += (Hook(self, "_forward_hooks", hook),)
-        return self._forward_hooks[-1]
+        if self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks:
+            return _hooks.call(self, self.forward, args, kwargs)
+        return self.forward(*args, **kwargs)
 
     def __getattribute__(self, name: str) -> Any:
         if trace := TRACE.get():
@@ -92,24 +66,31 @@ class Module:
         for registry in _REGISTRIES:
             if name in (table := own.get(registry, ())):
                 return table[name] if TRACE.get() is None else getattr(self, registry)[name]
+        if name in self._computed:
+            return self._computed[name].read(self)
         return object.__getattribute__(self, name)  # raises, with a property's own error if that was it
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in attributes(self).get("_computed", ()):
+            return self._computed[name].assign(self, asarray(value))
         if trace := TRACE.get():
             watch_of(trace).write(self, name, value)
-        if isinstance(value, Parameter | Module):
+        if isinstance(value, Parameter | Buffer | Module):
             if hasattr(type(self), name) and not isinstance(getattr(type(self), name), property):
                 raise ArgumentError(
                     f"{type(self).__name__}: the class has an attribute {name!r}, which would hide this "
                     f"{type(value).__name__}; choose another name"
                 )
-            self._register("_modules" if isinstance(value, Module) else "_parameters", name, value)
+            if not isinstance(value, Buffer):
+                self._register("_modules" if isinstance(value, Module) else "_parameters", name, value)
+            elif attributes(self).get("_buffers", {}).get(name) is not value:  # as it is after `+=`
+                self.register_buffer(name, value, value.persistent)
             attributes(self).pop(name, None)
         elif name not in attributes(self) and (registry := self._registry_of(name)):
             self._register(registry, name, value)
         else:
             object.__setattr__(self, name, value)
-        touch()
+        return touch()
 
     def __delattr__(self, name: str) -> None:
         if registry := self._registry_of(name):
@@ -120,7 +101,7 @@ class Module:
 
     def __dir__(self) -> list[str]:
         names = [name for registry in _REGISTRIES for name in getattr(self, registry)]
-        return [*super().__dir__(), *filter(str.isidentifier, names)]
+        return [*super().__dir__(), *filter(str.isidentifier, [*names, *self._computed])]
 
     def _registry_of(self, name: str) -> str | None:
         own = attributes(self)

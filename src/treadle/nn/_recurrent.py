@@ -13,6 +13,7 @@ from treadle._tensor.neural import activation, recurrent
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
 from treadle.nn._layer import Layer
+from treadle.nn._packed import PackedSequence
 from treadle.nn.functional._arguments import check_fraction, like_weight
 
 _NONLINEARITIES: dict[str, recurrent.Activation] = {"tanh": tr.tanh, "relu": activation.relu}
@@ -56,9 +57,9 @@ class _Recurrent(Layer):
     def _cell(self, suffix: str) -> recurrent.Cell:
         raise NotImplementedError
 
-    def _input(self, input: Any, suffix: str, rank: int) -> Tensor:
+    def _input(self, input: Any, cell: recurrent.Cell, rank: int) -> Tensor:
         name = type(self).__name__
-        x = like_weight(name, input, self._weights(suffix)[0])
+        x = like_weight(name, input, cell.input_weight)
         if x.ndim not in (rank, rank + 1) or x.shape[-1] != self.input_size:
             raise ShapeError(
                 f"{name}: expected {rank + 1} axes ({rank} without a batch), the last of size "
@@ -128,8 +129,8 @@ class _Step(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """The next state, for an input of `[batch, input_size]` or `[input_size]`."""
-        x = self._input(input, "", 1)
-        return _public(recurrent.run_once(self._cell(""), x, self._initial_state(hx, x.shape[:-1], x)))
+        x = self._input(input, cell := self._cell(""), 1)
+        return _public(recurrent.run_once(cell, x, self._initial_state(hx, x.shape[:-1], x)))
 
 
 class RNNCell(_Elman, _Step):
@@ -202,20 +203,32 @@ class _Stack(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing, as in PyTorch without cuDNN."""
 
-    def forward(self, input: Tensor, hx: Any = None, *, lengths: Any = None) -> tuple[Tensor, Any]:
+    def forward(
+        self, input: Tensor | PackedSequence, hx: Any = None, *, lengths: Any = None
+    ) -> tuple[Any, Any]:
         """The last layer's outputs, and the last state of every layer and direction.
 
-        `lengths` stands in for a packed sequence: each sequence stops at its own, with zeros after it.
+        With `lengths`, or in a `PackedSequence`, each sequence stops at its own, with zeros after it.
         """
-        x = self._input(input, "_l0", 2)
-        batched, swapped = x.ndim == 3, x.ndim == 3 and self.batch_first
+        if not isinstance(input, PackedSequence):
+            return self._run(input, hx, lengths, self.batch_first)
+        if lengths is not None or input._padded.ndim != 3:
+            raise ArgumentError(
+                f"{type(self).__name__}: a PackedSequence has its own lengths, and its steps must be vectors"
+            )
+        outputs, state = self._run(input._padded, hx, input._lengths, batch_first=False)
+        return input._with_padded(outputs), state
+
+    def _run(self, input: Tensor, hx: Any, lengths: Any, batch_first: bool) -> tuple[Tensor, Any]:
+        cells = [self._cell(suffix) for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        x = self._input(input, cells[0], 2)
+        batched, swapped = x.ndim == 3, x.ndim == 3 and batch_first
         if swapped:
             x = tr.moveaxis(x, 0, 1)
         starts = self._initial_state(hx, (self.num_layers * len(self._suffixes(0)), *x.shape[1:-1]), x)
         if not batched:
             x, starts = x[:, None], tuple(part[:, None] for part in starts)
         lengths = None if lengths is None else tr.ravel(lengths)
-        cells = [self._cell(suffix) for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
         between = functools.partial(functional.dropout, p=self.dropout, training=self.training)
         x, state = recurrent.run_stack(cells, 1 + bool(self.bidirectional), x, starts, lengths, between)
         if not batched:

@@ -119,7 +119,10 @@ def _hand_out(root: Module, values: Mapping[str, Any], strict: bool) -> Incompat
 
     def visit(module: Module, prefix: str, entries: dict[str, Any]) -> None:
         about = metadata.get(prefix[:-1], {})
-        module._load_from_state_dict(entries, prefix, about, True, missing, unexpected, complaints)
+        arguments = entries, prefix, about, True, missing, unexpected, complaints
+        for hook in module._load_state_dict_pre_hooks:
+            hook.function(module, *arguments)
+        module._load_from_state_dict(*arguments)
         targets.update(module._persistent(prefix))
         for name, child in module._modules.items():
             if child is None:

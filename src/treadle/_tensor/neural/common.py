@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from treadle._errors import ShapeError
+from treadle._errors import DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.absorbing import AbsorbingMultiply
-from treadle._tensor.conversion import cast, promote
+from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import widened
 from treadle._tensor.tensor import Tensor
@@ -46,6 +46,14 @@ def weigh(values: Tensor, weights: Tensor) -> Tensor:
 def is_zero(setting: float | Tensor) -> bool:
     """Whether a term can be left out. Under `jit`, a float argument is a tensor that cannot be read."""
     return not isinstance(setting, Tensor) and setting == 0
+
+
+def known_integers(name: str, argument: str, values: Any) -> list[int] | None:
+    """Lengths or offsets, to be checked at the call. None if they have no value until a plan runs."""
+    x = asarray(values)
+    if x.dtype not in dtypes.INTEGERS and x.size:
+        raise DTypeError(f"{name}: {argument} must be integers, not {x.dtype}")
+    return None if x._local()._node.traced else x.numpy().ravel().tolist()
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:

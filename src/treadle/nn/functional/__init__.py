@@ -32,6 +32,7 @@ from treadle.nn.functional._activation import (
     tanhshrink,
     threshold,
 )
+from treadle.nn.functional._alignment import ctc_loss
 from treadle.nn.functional._convolution import (
     conv1d,
     conv2d,
@@ -43,6 +44,7 @@ from treadle.nn.functional._convolution import (
     unfold,
 )
 from treadle.nn.functional._dropout import dropout, dropout1d, dropout2d, dropout3d
+from treadle.nn.functional._embedding import embedding, embedding_bag
 from treadle.nn.functional._image import (
     affine_grid,
     grid_sample,
@@ -51,7 +53,7 @@ from treadle.nn.functional._image import (
     pixel_shuffle,
     pixel_unshuffle,
 )
-from treadle.nn.functional._linear import embedding, linear, one_hot
+from treadle.nn.functional._linear import linear, one_hot
 from treadle.nn.functional._loss import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -120,12 +122,14 @@ __all__ = [
     "conv_transpose3d",
     "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "dropout1d",
     "dropout2d",
     "dropout3d",
     "elu",
     "embedding",
+    "embedding_bag",
     "fold",
     "gelu",
     "glu",

@@ -13,8 +13,6 @@ from treadle._tensor.tensor import Tensor
 from treadle.nn._containers import ParameterList
 from treadle.nn._module import Module
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
-
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     if isinstance(parameters, Module) and not isinstance(parameters, ParameterList):
