@@ -13,7 +13,7 @@ SEQUENCE = "g (seq(float[N]) s) => (seq(float[N]) t) { t = Identity(s) }"
 
 
 def proto(text, opset=18, ir=10):
-    imports = f'["": {opset}, "com.microsoft": 1, "custom": 1]'
+    imports = f'["": {opset}, "com.microsoft": 1, "ai.onnx.ml": 3, "custom": 1]'
     return onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: {imports}> {text}")
 
 
@@ -119,6 +119,9 @@ SITUATIONS = {
         "ScatterND out of range": lambda ort: node(ort, "ScatterND(x, i, u)", x=X, i=[[2]], u=X[:1]),
         "ScatterElements out of range": lambda ort: node(
             ort, "ScatterElements(x, i, u)", x=X, i=[[2, 0]], u=X[:1]
+        ),
+        "Scaler": lambda ort: node(
+            ort, "ai.onnx.ml.Scaler<offset = [1., 2., 3.], scale = [1., 2., 3.]>(x)", x=X
         ),
         "Gemm": lambda ort: node(ort, "Gemm(a, b)", a=X, b=ones(3, 2)),
         "Einsum": lambda ort: node(ort, 'Einsum<equation="ij,jk">(a, b)', a=X, b=ones(3, 2)),

@@ -156,6 +156,7 @@ def test_strings_pass_as_arrays_of_objects(ort):
     assert [x.type for x in session.get_inputs() + session.get_outputs()] == ["tensor(string)"] * 2
     for feed in np.array(["é", "b"]), np.array(["é", "b"], object), ["é", "b"]:
         assert_array_equal(session.run(None, {"x": feed})[0], np.array(["éé", "bb"], object), strict=True)
+    assert session.run(None, {"x": [1, 2]})[0].tolist() == ["11", "22"]
 
 
 def test_a_value_of_strings_comes_from_a_run_and_feeds_another(ort):
@@ -185,3 +186,22 @@ def test_4_bit_integers_are_packed_in_pairs(ort):
     assert (x.shape(), x.data_type(), x.tensor_size_in_bytes()) == ([4], "tensor(int4)", 2)
     session = load(ort, "g (int4[4] x) => (y) <float s = {1}> { y = DequantizeLinear(x, s) }", opset=21)
     assert session.run(None, {"x": x})[0].tolist() == [1, -1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("labels", "key", "keys"),
+    [("classlabels_int64s = [5, 7]", "int64", [5, 7]), ('classlabels_strings = ["a", "b"]', "string", "ab")],
+)
+def test_probabilities_come_as_a_list_of_dicts(ort, labels, key, keys):
+    session = load(ort, f"g (float[N, 2] x) => (y) {{ y = ai.onnx.ml.ZipMap<{labels}>(x) }}")
+    (described,), (y,) = session.get_outputs(), session.run_with_ort_values(None, {"x": value(ort)})
+    assert (described.type, described.shape) == (f"seq(map({key},tensor(float)))", [])
+    assert (y.data_type(), y.is_tensor(), y.is_tensor_sequence()) == (described.type, False, False)
+    assert session.run(None, {"x": X}) == [[dict(zip(keys, row, strict=True)) for row in X.tolist()]]
+
+
+def test_a_dict_is_fed(ort):
+    nodes = 'y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(x)'
+    session = load(ort, f"g (map(string, float) x) => (y) {{ {nodes} }}")
+    assert str(session.get_inputs()[0]) == "NodeArg(name='x', type='map(string,tensor(float))', shape=[])"
+    assert session.run(None, {"x": {"b": 2.0}})[0].tolist() == [[0, 2]]

@@ -30,7 +30,7 @@ _CHECKS_ITS_INPUTS = """
     GatherND Gemm InstanceNormalization LSTM LayerNormalization OneHot RMSNormalization RNN Range
     RotaryEmbedding Scatter ScatterElements ScatterND SequenceAt SequenceErase SequenceInsert SpaceToDepth
     Split StringNormalizer TfIdfVectorizer Tile Transpose"""
-"""onnxruntime's kernels for these, and for its own operators, mostly answer misfit inputs with
+"""onnxruntime's kernels for these, and for those of other domains, mostly answer misfit inputs with
 InvalidArgument. The others just Fail, but for the mistakes below."""
 _CHECKS_ONLY = {"Conv": "a window of", "Slice": "may not hold 0"}
 
@@ -97,7 +97,7 @@ def of_running(error: TreadleError, graph: Graph, feeds: Mapping[str, Any]) -> T
         return recast(error, theirs.NotImplemented)
     if operators := _NODE.findall(message):
         name = operators[-1]  # the innermost
-        checked = name in _CHECKS_ITS_INPUTS.split() or name.startswith("com.microsoft.")
+        checked = name in _CHECKS_ITS_INPUTS.split() or "." in name
         checked |= name in _CHECKS_ONLY and _CHECKS_ONLY[name] in message
         return recast(error, theirs.InvalidArgument if checked else theirs.Fail)
     if isinstance(error, BoundsError):  # from a kernel, which does not know its node

@@ -111,14 +111,15 @@ class Engine:
         return results
 
     def converted(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Without OrtValues. A list of floats may stand for integers, which a Runner would refuse."""
+        """Without OrtValues. A list is cast to integers or strings, even where a Runner would refuse."""
         if not isinstance(feeds, Mapping):
             raise ArgumentTypeError(f"run takes a dict from names to arrays, not {type(feeds).__name__}")
         plain = {name: x._content if isinstance(x, OrtValue) else x for name, x in feeds.items()}
         for name, feed in plain.items():
             declared = self.inputs.get(name) if isinstance(feed, list) else None
-            if declared and not declared.containers and np.issubdtype(declared.dtype, np.integer):
+            if declared and not declared.containers and np.dtype(declared.dtype).kind in "biuO":
                 with suppress(OverflowError, TypeError, ValueError):  # the Runner says what is wrong
+                    np.shape(feed)  # a ragged list would make an array of lists
                     plain[name] = np.array(feed, declared.dtype)
         return plain
 
