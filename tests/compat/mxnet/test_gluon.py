@@ -236,7 +236,7 @@ def test_gradients_are_clipped_by_their_joint_norm():
         (lambda: nn.Dense(1)(nd.array(X)), "has not been initialized"),
         (lambda: network(nn.Dense(1))(X), "nd.array"),
         (lambda: network(nn.Conv2D(1, 1))(nd.ones(3)), r"shape \(3,\)"),
-        (lambda: gluon.Trainer([], "ftml"), "ftml"),
+        (lambda: gluon.Trainer([], "lion"), "lion"),
         (lambda: gluon.Trainer([], "adam", {"momentum": 0.9}), "momentum"),
         (lambda: gluon.Trainer([], "sgd", kvstore="dist_sync"), "dist_sync"),
         (lambda: gluon.data.DataLoader([1]), "batch_size"),

@@ -14,7 +14,7 @@ __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorSche
 
 
 class LRScheduler(Partial):
-    """A warm-up, and then a decay. An optimizer that is given a `learning_rate` sets `base_lr` to it."""
+    """A warm-up, and then a decay of `base_lr`, which an optimizer sets to its `learning_rate`."""
 
     def __init__(
         self,
@@ -41,7 +41,10 @@ class LRScheduler(Partial):
         raise UnsupportedError(f"{type(self).__name__} must define __call__(self, num_update)")
 
     def __call__(self, num_update: int) -> float:
-        return self.get_warmup_lr(num_update) if num_update < self.warmup_steps else self._decayed(num_update)
+        if num_update < self.warmup_steps:
+            return self.get_warmup_lr(num_update)
+        self.base_lr = self._decayed(num_update)
+        return self.base_lr
 
 
 class FactorScheduler(LRScheduler):
@@ -53,10 +56,13 @@ class FactorScheduler(LRScheduler):
         super().__init__(*args, **kwargs)
         self._require(step >= 1 and factor <= 1, f"needs step >= 1 and factor <= 1, not {step} and {factor}")
         self.step, self.factor, self.stop_factor_lr = step, factor, stop_factor_lr
+        self.count = 0
 
     def _decayed(self, num_update: int) -> float:
-        drops = (num_update - 1) // self.step
-        return max(self.base_lr * self.factor**drops, self.stop_factor_lr) if drops > 0 else self.base_lr
+        if (drops := math.ceil((num_update - self.count) / self.step) - 1) <= 0:
+            return self.base_lr
+        self.count += drops * self.step
+        return max(self.base_lr * self.factor**drops, self.stop_factor_lr)
 
 
 class MultiFactorScheduler(LRScheduler):
@@ -67,9 +73,12 @@ class MultiFactorScheduler(LRScheduler):
         rising = isinstance(step, Sequence) and all(a < b for a, b in pairwise([0, *step]))
         self._require(rising and factor <= 1, f"needs rising steps and factor <= 1, not {step} and {factor}")
         self.step, self.factor = step, factor
+        self.cur_step_ind = 0
 
     def _decayed(self, num_update: int) -> float:
-        return self.base_lr * self.factor ** sum(num_update > step for step in self.step)
+        drops = sum(num_update > step for step in self.step[self.cur_step_ind :])
+        self.cur_step_ind += drops
+        return self.base_lr * self.factor**drops
 
 
 class _Annealing(LRScheduler):

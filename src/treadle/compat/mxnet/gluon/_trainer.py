@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import treadle as tr
-from treadle import FormatError
-from treadle.compat._engine import ArgumentError, ArgumentTypeError, GradientError, PathLike, trees
+from treadle.compat._engine import (
+    ArgumentError,
+    ArgumentTypeError,
+    GradientError,
+    PathLike,
+    as_path,
+    replacing,
+    reporting,
+)
 from treadle.compat._gaps import Partial
-from treadle.compat.mxnet import autograd
-from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import optimizer as optimizers
 from treadle.compat.mxnet.base import NotImplementedByTreadle
 from treadle.compat.mxnet.gluon.parameter import Parameter, ParameterDict
@@ -39,7 +43,7 @@ class Trainer(Partial):
         self.optimizer = self._optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
         self.optimizer.param_dict = self._params
         self._scale = self.optimizer.rescale_grad
-        self._states: dict[int, Any] = {}
+        self._updater = optimizers.get_updater(self.optimizer)
 
     @property
     def learning_rate(self) -> float:
@@ -50,11 +54,6 @@ class Trainer(Partial):
 
     def allreduce_grads(self) -> None:
         """With one context, each gradient is already the whole sum."""
-
-    def _state(self, index: int) -> Any:
-        if index not in self._states:
-            self._states[index] = self.optimizer.create_state(index, self._params[index].data())
-        return self._states[index]
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Update each parameter from its gradient, divided by `batch_size`."""
@@ -68,43 +67,19 @@ class Trainer(Partial):
                 "if it is meant to go unused, pass ignore_stale_grad=True"
             )
         self.optimizer.rescale_grad = self._scale / batch_size
-        written = []
-        with autograd.pause():
-            for index, parameter in trained.items():
-                if parameter not in stale:
-                    self.optimizer.update(index, parameter.data(), parameter.grad(), self._state(index))
-                    parameter.data()._fresh_grad = False
-                    written += [parameter.data(), *_arrays(self._state(index))]
-        tr.eval([x._tensor for x in written])
+        fresh = {index: x for index, x in trained.items() if x not in stale}
+        self._updater(list(fresh), [x.grad() for x in fresh.values()], [x.data() for x in fresh.values()])
+        for parameter in fresh.values():
+            parameter.data()._fresh_grad = False
 
     update = step
 
-    def _named_states(self, indices: Sequence[int]) -> dict[str, nd.NDArray]:
-        return {f"{index}.{n}": x for index in indices for n, x in enumerate(_arrays(self._state(index)))}
-
     def save_states(self, fname: PathLike) -> None:
-        """Write the optimizer's state and its counts of updates as a .params file, where MXNet pickles."""
-        counts = [self.optimizer._index_update_count.get(index, -1) for index in self._params]
-        nd.save(fname, self._named_states(list(self._states)) | {"counts": nd.array(counts, dtype="int64")})
+        """Write the optimizer's states, settings and counts as a .params file, where MXNet pickles."""
+        with replacing(as_path("save_states", fname)) as draft:
+            draft.write_bytes(self._updater.get_states(dump_optimizer=True))
 
     def load_states(self, fname: PathLike) -> None:
-        saved = nd.load(fname)
-        if (
-            not isinstance(saved, dict)
-            or "counts" not in saved
-            or saved["counts"].shape != (len(self._params),)
-        ):
-            raise FormatError(f"{fname} is not the state of a Trainer of {len(self._params)} parameters")
-        counts = {index: n for index, n in enumerate(saved.pop("counts").asnumpy().tolist()) if n >= 0}
-        targets = self._named_states(list(counts))
-        if {name: x.shape for name, x in targets.items()} != {name: x.shape for name, x in saved.items()}:
-            raise FormatError(f"{fname} is not the state of {type(self.optimizer).__name__} for these shapes")
-        for name, target in targets.items():
-            saved[name].copyto(target)
-        self._states = {index: self._states[index] for index in counts}
-        self.optimizer._index_update_count = counts
-        self.optimizer.num_update = max(counts.values(), default=self.optimizer.begin_num_update)
-
-
-def _arrays(state: Any) -> list[nd.NDArray]:
-    return [x for x in trees.flatten(state)[0] if isinstance(x, nd.NDArray)]
+        with reporting("read", fname):
+            data = as_path("load_states", fname).read_bytes()
+        self._updater._load(data, {n: x.data() for n, x in self._params.items() if x._data is not None})
