@@ -11,9 +11,10 @@ import numpy as np
 from treadle._errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle._storage import Array
 from treadle.compat.onnxruntime._devices import get_ort_device_type, require_cpu
+from treadle.compat.onnxruntime._elements import as_given, at_address
 from treadle.compat.onnxruntime._exceptions import CallError, Status
 from treadle.compat.onnxruntime._options import RunOptions
-from treadle.compat.onnxruntime._values import OrtValue, OrtValueVector, as_given, at_address
+from treadle.compat.onnxruntime._values import OrtValue, OrtValueVector
 
 if TYPE_CHECKING:
     from treadle.compat.onnxruntime._engine import Engine

@@ -9,8 +9,8 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 from treadle._errors import FormatError
+from treadle.compat.onnxruntime._elements import element_name
 from treadle.compat.onnxruntime._exceptions import Fail, recast
-from treadle.compat.onnxruntime._values import element_name
 from treadle.onnx._loading import _text
 
 LARGEST_SETTING = 128

@@ -17,10 +17,11 @@ from treadle._recent import Recent
 from treadle.compat.onnxruntime import _diagnosis, _environment, _loading
 from treadle.compat.onnxruntime._binding import IOBinding
 from treadle.compat.onnxruntime._describing import Description
+from treadle.compat.onnxruntime._elements import GIVEN_AS_BITS
 from treadle.compat.onnxruntime._exceptions import ModelLoadCanceled
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
 from treadle.compat.onnxruntime._profiling import Profile
-from treadle.compat.onnxruntime._values import GIVEN_AS_BITS, OrtValue
+from treadle.compat.onnxruntime._values import OrtValue
 from treadle.onnx import Runner
 from treadle.onnx._files import Source
 from treadle.onnx._loading import model_of
@@ -32,7 +33,7 @@ _TO_CONVERT = frozenset([OrtValue, list])
 class Engine:
     def __init__(self, source: Source, given: SessionOptions, own_settings: bool) -> None:
         self.session_options = options = copy.copy(given)
-        profile, start = Profile(options.profile_file_prefix), time.perf_counter()
+        start_ns, start = time.time_ns(), time.perf_counter()
         proto, arrays = _loading.read(source, options)
         if own_settings:
             _loading.apply_own_settings(proto, options)
@@ -54,10 +55,11 @@ class Engine:
         self._whole = self._runner(self.names)
         if options.optimized_model_filepath:
             _loading.save(proto, arrays, options)
-        self.profile = profile if options.enable_profiling else None
-        self.profiling_start_ns = profile.start_ns if self.profile else 0
-        if self.profile:
-            profile.name_nodes(graph)
+        self.profile = (
+            Profile(options.profile_file_prefix, start, graph) if options.enable_profiling else None
+        )
+        self.profiling_start_ns = start_ns if self.profile else 0
+        if profile := self.profile:
             kind = "uri" if isinstance(source, str | os.PathLike) else "array"
             profile.add(f"model_loading_{kind}", start, loaded - start)
             profile.add("session_initialization", loaded, time.perf_counter() - loaded)

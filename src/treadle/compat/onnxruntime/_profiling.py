@@ -3,7 +3,6 @@
 import json
 import os
 import threading
-import time
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -18,14 +17,11 @@ _MAIN_OPERATORS = ("Attention", "Conv", "Gemm", "MatMul")
 
 
 class Profile:
-    def __init__(self, prefix: str) -> None:
-        self.start_ns, self._origin = time.time_ns(), time.perf_counter()
+    def __init__(self, prefix: str, origin: float, graph: Graph) -> None:
+        self._origin = origin
         stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
         self.path, self._folder = f"{prefix}_{stamp}.json", os.getcwd()
         self._events: list[dict[str, Any]] = []
-        self._operators: dict[str, str] = {}
-
-    def name_nodes(self, graph: Graph) -> None:
         self._operators = {
             x.name: x.operator.rpartition(".")[2] for inner in graph.walk() for x in inner.nodes
         }

@@ -25,10 +25,11 @@ from treadle.compat.onnxruntime._devices import (
     check_and_normalize_provider_args,
 )
 from treadle.compat.onnxruntime._diagnosis import missing_inputs
+from treadle.compat.onnxruntime._elements import as_given
 from treadle.compat.onnxruntime._engine import Engine
 from treadle.compat.onnxruntime._exceptions import CallError, Fail
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
-from treadle.compat.onnxruntime._values import OrtValue, as_given
+from treadle.compat.onnxruntime._values import OrtValue
 from treadle.onnx._files import Source
 
 _RECORDS_ASSIGNMENT = "session.record_ep_graph_assignment_info"
