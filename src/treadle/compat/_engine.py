@@ -57,6 +57,7 @@ from treadle._tensor.neural import (
     windows,
 )
 from treadle._tensor.neural.common import along, rounded_once, weigh
+from treadle._tensor.replay import Replayed
 from treadle._tensor.shape_arithmetic import scaled
 from treadle._tensor.staging import Staged
 from treadle.random._order import choose
@@ -73,7 +74,8 @@ __all__ = [  # noqa: RUF022
     "arithmetic", "attention", "blocks", "linear", "normalization", "pooling", "recurrent", "regions",
     "resize", "tables", "updates", "windows", "along", "choose", "rounded_once", "weigh", "widened",
     # Traces, sizes, views and devices
-    "Staged", "changed", "scaled", "sizes", "tracing", "trees", "views", "beside", "choose_device", "operand",
+    "Replayed", "Staged", "changed", "scaled", "sizes", "tracing", "trees", "views", "beside",
+    "choose_device", "operand",
     # Files
     "as_path", "contents", "replacing", "reporting", "section",
 ]
@@ -123,6 +125,11 @@ def as_subclass(kind: Callable[..., Any], x: Tensor) -> Any:
     former = x._local()
     handle = kind(former._node, former.device)
     return views.share(handle, former, (), detach=True) if views.is_shared(former) else handle
+
+
+def version(x: Tensor) -> object:
+    """An object that stays the same one until `x` is written."""
+    return x._local()._node
 
 
 def placeholder(shape: Shape, dtype: DType) -> Tensor:
