@@ -68,10 +68,14 @@ class Reader:
             return Outcome(error=error)
 
     def _read(self, order: Order, worker: WorkerInfo | None) -> Outcome:
-        return Outcome(seeded(self._seed(order, 0), self._batch, order.indices))
+        return self._made(order, 0, order.indices, ready=type(self.dataset) is list)
 
-    def _seed(self, order: Order, worker: int) -> int:
-        return derived(order.seed, "batch", order.number, worker, self.share.rank)
+    def _made(self, order: Order, worker: int, items: Any, ready: bool) -> Outcome:
+        """Seeding costs more than a small batch, and is not needed to stack examples that are `ready`."""
+        if ready and self.collate in (default_collate, default_convert):
+            return Outcome(self._batch(items))
+        seed = derived(order.seed, "batch", order.number, worker, self.share.rank)
+        return Outcome(seeded(seed, self._batch, items))
 
     def _batch(self, items: Any) -> Any:
         ours = self.share.of(items)
@@ -107,9 +111,7 @@ class StreamReader(Reader):
                 worker._workers = 1  # the others stay idle, so whatever asks later must not leave them a part
         if examples is _END or order.skipped:
             return Outcome(ended=examples is _END)
-        if self.collate in (default_collate, default_convert):  # which draw nothing
-            return Outcome(self._batch(examples))
-        return Outcome(seeded(self._seed(order, number), self._batch, examples))
+        return self._made(order, number, examples, ready=True)
 
     def _start(self) -> Any:
         return grouped(self.dataset, self.batch_size, self.drop_last) if self.batched else self.dataset
