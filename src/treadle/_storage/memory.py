@@ -3,6 +3,7 @@
 Large blocks are recycled, because fresh pages cost more than most kernels.
 """
 
+import time
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -21,13 +22,15 @@ HUGE_FROM = 1 << 22
 """NumPy asks for huge pages from this size up."""
 IDLE_BYTES = 1 << 28
 IDLE_BLOCKS = 64
+STALE_SECONDS = 0.1
+"""A block that is idle for longer makes way for a new one: its pages cost little beside such a wait."""
 BLOCK = 1 << 25
 """Long copies go in blocks of this many bytes, between which they show progress and take Ctrl-C."""
 
 Block = NDArray[np.uint8]
 
 # Finalizers run at any moment and on any thread, so these are changed only by single operations.
-_idle: deque[Block] = deque(maxlen=IDLE_BLOCKS)
+_idle: deque[tuple[Block, float]] = deque(maxlen=IDLE_BLOCKS)
 _leased: dict[int, int] = {}
 
 
@@ -44,6 +47,7 @@ def allocate(size: int) -> Block:
         return files.spill(size)
     block = _take_idle(size)
     if block is None:
+        _shed_stale(size)
         _shed_idle(left - size)
         block = aligned(size)
     _leased[id(block)] = block.size
@@ -68,21 +72,32 @@ def aligned(size: int) -> Block:
 def _take_idle(size: int) -> Block | None:
     with suppress(IndexError):
         for _ in range(len(_idle)):
-            block = _idle.pop()
+            block, since = _idle.pop()
             if size <= block.size <= size + size // 4:
                 return block
-            _idle.appendleft(block)
+            _idle.appendleft((block, since))
     return None
+
+
+def _shed_stale(size: int) -> None:
+    """So that sizes which keep changing do not leave a trail of blocks that fit nothing."""
+    with suppress(IndexError):
+        for _ in range(len(_idle)):
+            block, since = _idle.popleft()
+            if size > 0 and time.monotonic() - since > STALE_SECONDS:
+                size -= block.size
+            else:
+                _idle.append((block, since))
 
 
 def _shed_idle(most: int) -> None:
     with suppress(IndexError):
-        while sum(map(len, _idle.copy())) > most:
+        while sum([block.size for block, _ in _idle.copy()]) > most:
             _idle.popleft()
 
 
 def _release(block: Block) -> None:
     del _leased[id(block)]
     if block.size <= IDLE_BYTES:
-        _idle.append(block)
+        _idle.append((block, time.monotonic()))
         _shed_idle(IDLE_BYTES)

@@ -2,19 +2,21 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedIOBase, BufferedReader
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle._errors import FileError
+from treadle._errors import FileError, NoSpaceError
 from treadle._progress import Progress
 from treadle._storage import files, memory
 from treadle._system.mapping import Mapping, Seal
 
 TICK_NS = 10_000_000
 """The clock that stamps files may stand still this long."""
+SHELVE_FROM = 1 << 26
 
 
 class MappedFile(Mapping):
@@ -55,14 +57,27 @@ def fits(size: int) -> bool:
     return size < memory.COUNT_FROM or size <= memory.room()
 
 
-def contents(file: BufferedReader) -> NDArray[np.uint8]:
+def shelf(size: int) -> NDArray[np.uint8]:
+    """Bytes that will seldom be read, as a model's weights once they are packed.
+
+    Large ones get a file of their own if there can be one, so that the system may take their memory back.
+    """
+    if size >= SHELVE_FROM:
+        with suppress(FileError, NoSpaceError):
+            return files.spill(size)
+    return memory.allocate(size)
+
+
+def contents(
+    file: BufferedReader, allocate: Callable[[int], NDArray[np.uint8]] = memory.allocate
+) -> NDArray[np.uint8]:
     """The bytes of a file that has just been opened."""
     status = os.fstat(file.fileno())
     if status.st_size < memory.COUNT_FROM:  # as a pipe's is, whatever it holds
         return np.frombuffer(file.read(), np.uint8)
     if not fits(status.st_size):
         return files.bytes_of(MappedFile(file))
-    data = memory.allocate(status.st_size)
+    data = allocate(status.st_size)
     if fill(data, file) < data.size or _version(os.fstat(file.fileno())) != _version(status):
         raise FileError(f"{file.name} changed while it was being read; load it when it has been written")
     return data
@@ -74,5 +89,7 @@ def fill(data: NDArray[np.uint8], stream: BufferedIOBase) -> int:
     with Progress("loading") as progress:
         while done < data.size and (count := stream.readinto(data[done : done + memory.BLOCK].data)):
             done += count
+            if data.size > memory.BLOCK:
+                files.release_pages()
             progress.show(done / data.size)
     return done

@@ -15,7 +15,7 @@ from treadle._errors import FileError, FormatError, MissingFileError, TreadleErr
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._storage import Array
-from treadle._storage.reading import contents
+from treadle._storage.reading import contents, shelf
 from treadle.onnx._nibbles import WIDTHS, packed_size, unpacked
 from treadle.onnx._strings import as_strings, as_text
 from treadle.onnx._values import ELEMENTS, NARROW, holder_of
@@ -110,7 +110,7 @@ class ArrayReader:
             raise MissingFileError(f"external data {location!r} is missing from {str(folder)!r}")
         try:
             with path.open("rb") as file:
-                return contents(file)
+                return contents(file, shelf)
         except OSError as error:
             raise FileError(f"cannot read external data {location!r}: {error}") from None
 

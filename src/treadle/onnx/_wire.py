@@ -5,13 +5,15 @@ messages are walked here, at the level of the wire format, and protobuf parses w
 """
 
 import io
+import itertools
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
-from treadle._storage import Array
+from treadle._storage import Array, release_pages
+from treadle._storage.memory import ALIGNMENT
+from treadle._storage.reading import fill, shelf
 
 LARGE = 1 << 14
 MOST_DEPTH = 16  # anything deeper is left to protobuf
@@ -24,14 +26,23 @@ _RAW_DATA = TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
 
 def parse(file: io.BufferedIOBase) -> tuple[ModelProto, list[Array]]:
     """The model and its blocks of bytes. Raises DecodeError."""
-    blocks: list[Array] = []
+    spans: list[tuple[int, int]] = []
     end = file.seek(0, io.SEEK_END)
     file.seek(0)
-    return ModelProto.FromString(_slim(file, end, ModelProto.DESCRIPTOR, blocks, 0)), blocks
+    model = ModelProto.FromString(_slim(file, end, ModelProto.DESCRIPTOR, spans, 0))
+    starts = list(itertools.accumulate([size + -size % ALIGNMENT for _, size in spans], initial=0))
+    memory = shelf(starts.pop())
+    blocks = [memory[start : start + size] for start, (_, size) in zip(starts, spans, strict=True)]
+    for block, (position, _) in zip(blocks, spans, strict=True):
+        file.seek(position)
+        if fill(block, file) < block.size:
+            raise DecodeError
+    release_pages()
+    return model, blocks
 
 
-def _slim(file: io.BufferedIOBase, end: int, message: Any, blocks: list[Array], depth: int) -> bytes:
-    """Read one message up to `end`, and give it back without its large blocks."""
+def _slim(file: io.BufferedIOBase, end: int, message: Any, spans: list[tuple[int, int]], depth: int) -> bytes:
+    """One message, up to `end`, without its large blocks. Their positions and sizes go to `spans`."""
     kept = bytearray()
     while (start := file.tell()) < end:
         tag = _read_varint(file)
@@ -44,13 +55,12 @@ def _slim(file: io.BufferedIOBase, end: int, message: Any, blocks: list[Array], 
             raise DecodeError
         field = message.fields_by_number.get(number) if size >= LARGE and number < 1 << 29 else None
         if field is _RAW_DATA:
-            entry = StringStringEntryProto(key=BLOCK_KEY, value=str(len(blocks)))
+            entry = StringStringEntryProto(key=BLOCK_KEY, value=str(len(spans)))
             kept += TensorProto(external_data=[entry]).SerializeToString()
-            blocks.append(np.empty(size, np.uint8))
-            if file.readinto(blocks[-1].data) != size:
-                raise DecodeError
+            spans.append((file.tell(), size))
+            file.seek(stop)
         elif field and field.message_type and depth < MOST_DEPTH:
-            inner = _slim(file, stop, field.message_type, blocks, depth + 1)
+            inner = _slim(file, stop, field.message_type, spans, depth + 1)
             kept += _varint(tag) + _varint(len(inner)) + inner
         else:
             file.seek(start)

@@ -49,7 +49,8 @@ TURN_CYCLES = 100
 Report = Callable[[float], None]
 
 _arenas: list[Buffer] = []  # idle, and shared by all plans
-after_fork(_arenas.clear)  # one that was spilled would be shared with the parent
+drop_arenas = _arenas.clear
+after_fork(drop_arenas)  # one that was spilled would be shared with the parent
 
 
 class Call(NamedTuple):
