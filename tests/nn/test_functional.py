@@ -203,3 +203,16 @@ def test_bad_input_is_named(call, kind, message):
     with pytest.raises(kind, match=message) as caught:
         call().numpy()
     assert isinstance(caught.value, tr.TreadleError)
+
+
+def test_a_hard_gumbel_draw_follows_the_softmax_and_has_the_soft_ones_gradient():
+    logits = tr.log(tr.broadcast_to(tr.asarray([0.2, 0.7, 0.1]), (20_000, 3)))
+
+    def draw(x, hard):
+        tr.random.seed(0)
+        return tr.nn.functional.gumbel_softmax(x, 0.5, hard)
+
+    assert set(draw(logits, True).ravel().tolist()) == {0, 1}
+    np.testing.assert_allclose(draw(logits, True).mean(axis=0), [0.2, 0.7, 0.1], atol=0.01)
+    hard, soft = (tr.grad(lambda x, hard: draw(x, hard)[:, 0].sum())(logits, x) for x in (True, False))
+    np.testing.assert_array_equal(hard, soft)

@@ -255,3 +255,14 @@ def test_a_buffer_that_is_a_view_can_be_loaded_and_cast():
     model.double()
     assert (model.wide.tolist(), base.tolist()) == ([[1, 0], [0, 1]], [1, 1, 0, 0])
     assert (model.part.dtype, base.dtype) == (tr.float64, tr.float32)
+
+
+def test_set_submodule_replaces_or_adds_but_hides_nothing_else():
+    model = nn.Sequential(nn.Sequential(nn.Linear(1, 1)))
+    model.set_submodule("0.0.act", nn.Tanh())
+    for target, strict in [("0.0.weight", False), ("0.1", True), ("2.0", False), ("", False)]:
+        with pytest.raises(tr.TreadleError, match="has no module"):
+            model.set_submodule(target, nn.ReLU(), strict)
+    assert isinstance(model[0][0].act, nn.Tanh)
+    model.set_submodule("0.0", nn.ReLU(), strict=True)
+    assert isinstance(model[0][0], nn.ReLU)

@@ -75,6 +75,7 @@ SPATIAL = {1: LINE, 2: IMAGE, 3: VOLUME}
 QUERY, KEY, VALUE = normal(2, 4, 5, 8), normal(2, 4, 6, 8), normal(2, 4, 6, 3)
 SEEN = np.vstack([np.zeros(6, bool), normal(4, 6) > -0.5])
 LOGITS, LABELS = normal(6, 5), np.array([0, 4, -100, 2, 2, 1])
+SIGNS = np.array([1, -1, -1, 1, -1, 1])
 ATTENTION = "scaled_dot_product_attention"
 
 CALLS = [
@@ -173,6 +174,26 @@ CALLS = [
     *(Call("smooth_l1_loss", LOGITS, unit(6, 5), beta=beta) for beta in (0.0, 0.7)),
     Call("kl_div", LOGITS, target=np.round(unit(6, 5)), reduction="batchmean"),
     Call("kl_div", LOGITS, -unit(6, 5), reduction="sum", log_target=True),
+    Call("embedding_bag", labels(6, 9), LOGITS, np.array([0, 4, 4]), mode="max"),
+    Call("bilinear", LOGITS, unit(6, 2), normal(3, 5, 2), normal(3)),
+    Call("pairwise_distance", LOGITS, unit(5), keepdim=True),
+    Call("margin_ranking_loss", normal(6), unit(6), SIGNS, reduction="none"),
+    Call("triplet_margin_loss", LOGITS, unit(6, 5), normal(6, 5, seed=1), p=3, reduction="sum"),
+    Call("cosine_embedding_loss", LOGITS[0], unit(5), np.array(1)),
+    Call("hinge_embedding_loss", normal(6), SIGNS, reduction="sum"),
+    Call("soft_margin_loss", normal(6), target=np.float32(SIGNS)),
+    Call("multilabel_soft_margin_loss", LOGITS, np.round(unit(6, 5))),
+    Call("gaussian_nll_loss", LOGITS, unit(6, 5), unit(6, 1), eps=0.5, reduction="none"),
+    Call("poisson_nll_loss", LOGITS, unit(6, 5) * 4, full=True),
+    # In the log-probabilities themselves, PyTorch's gradient is not the derivative: test_nn_layers has ours.
+    Call(
+        "ctc_loss",
+        log_probs=-unit(6, 2, 4),
+        targets=labels(3, 2, 2) + 1,
+        input_lengths=(6, 4),
+        target_lengths=(2, 1),
+    ),
+    Call("gumbel_softmax", np.float32([[0, 90, 0], [90, 0, 0]]), hard=True),
 ]
 
 

@@ -98,6 +98,30 @@ class LogSoftmax(Functional, function=functional.log_softmax):
         super().__init__(dim=dim)
 
 
+class Softmin(Functional, function=functional.softmin):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__(dim=dim)
+
+
+class Tanhshrink(_Bare, function=functional.tanhshrink): ...
+
+
+class _Shrink(Functional):
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__(lambd=lambd)
+
+
+class Hardshrink(_Shrink, function=functional.hardshrink): ...
+
+
+class Softshrink(_Shrink, function=functional.softshrink): ...
+
+
+class Threshold(Functional, function=functional.threshold):
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(threshold=threshold, value=value, inplace=inplace)
+
+
 class PReLU(Layer):
     """A leaky ReLU that learns its slope: one in all, or one for each channel."""
 

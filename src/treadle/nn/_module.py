@@ -196,6 +196,14 @@ class Module(_hooks.Hooked):
         found: Module = self._find("module", target, self.named_modules(remove_duplicate=False))
         return found
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. If `strict`, there must be one already."""
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if not name or ((strict or hasattr(parent, name)) and name not in parent._modules):
+            raise ArgumentError(f"{type(self).__name__} has no module {target!r}; named_modules() lists them")
+        parent.add_module(name, module)
+
     def get_parameter(self, target: str) -> Parameter:
         found: Parameter = self._find("parameter", target, self.named_parameters(remove_duplicate=False))
         return found

@@ -11,7 +11,7 @@ from treadle._graph.dtypes import accumulator
 from treadle._tensor.conversion import detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
-from treadle.nn._layer import Layer, Sizes
+from treadle.nn._layer import Functional, Layer, Sizes
 
 
 class _Norm(Layer):
@@ -219,3 +219,8 @@ class InstanceNorm2d(_InstanceNorm):
 
 class InstanceNorm3d(_InstanceNorm):
     _ranks = (4, 5)
+
+
+class LocalResponseNorm(Functional, function=functional.local_response_norm):
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__(size=size, alpha=alpha, beta=beta, k=k)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from treadle._tensor.tensor import Tensor
 from treadle.nn import functional
 from treadle.nn._layer import Functional, Sizes
 
@@ -107,3 +109,22 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool, function=functional.adaptive_avg_pool2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool, function=functional.adaptive_avg_pool3d): ...
+
+
+class _MaxUnpool(Functional):
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        super().__init__(
+            kernel_size=kernel_size, stride=kernel_size if stride is None else stride, padding=padding
+        )
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Any:  # type: ignore[override]
+        return type(self)._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxUnpool1d(_MaxUnpool, function=functional.max_unpool1d): ...
+
+
+class MaxUnpool2d(_MaxUnpool, function=functional.max_unpool2d): ...
+
+
+class MaxUnpool3d(_MaxUnpool, function=functional.max_unpool3d): ...

@@ -56,3 +56,17 @@ class Upsample(Functional, function=functional.interpolate):
             align_corners=align_corners,
             recompute_scale_factor=recompute_scale_factor,
         )
+
+
+class UpsamplingNearest2d(Upsample):
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    def __init__(
+        self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)

@@ -43,7 +43,7 @@ from treadle.nn.functional._convolution import (
     fold,
     unfold,
 )
-from treadle.nn.functional._dropout import dropout, dropout1d, dropout2d, dropout3d
+from treadle.nn.functional._dropout import dropout, dropout1d, dropout2d, dropout3d, gumbel_softmax
 from treadle.nn.functional._embedding import embedding, embedding_bag
 from treadle.nn.functional._image import (
     affine_grid,
@@ -53,17 +53,27 @@ from treadle.nn.functional._image import (
     pixel_shuffle,
     pixel_unshuffle,
 )
-from treadle.nn.functional._linear import linear, one_hot
+from treadle.nn.functional._linear import bilinear, linear, one_hot
 from treadle.nn.functional._loss import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    gaussian_nll_loss,
     huber_loss,
     kl_div,
     l1_loss,
     mse_loss,
     nll_loss,
+    poisson_nll_loss,
     smooth_l1_loss,
+)
+from treadle.nn.functional._margins import (
+    cosine_embedding_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    multilabel_soft_margin_loss,
+    soft_margin_loss,
+    triplet_margin_loss,
 )
 from treadle.nn.functional._normalization import (
     batch_norm,
@@ -73,6 +83,7 @@ from treadle.nn.functional._normalization import (
     layer_norm,
     local_response_norm,
     normalize,
+    pairwise_distance,
     rms_norm,
 )
 from treadle.nn.functional._pooling import (
@@ -111,6 +122,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "celu",
@@ -120,6 +132,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
     "ctc_loss",
@@ -131,14 +144,17 @@ __all__ = [
     "embedding",
     "embedding_bag",
     "fold",
+    "gaussian_nll_loss",
     "gelu",
     "glu",
     "grid_sample",
     "group_norm",
+    "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "hinge_embedding_loss",
     "huber_loss",
     "instance_norm",
     "interpolate",
@@ -150,6 +166,7 @@ __all__ = [
     "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -158,12 +175,15 @@ __all__ = [
     "max_unpool3d",
     "mish",
     "mse_loss",
+    "multilabel_soft_margin_loss",
     "nll_loss",
     "normalize",
     "one_hot",
     "pad",
+    "pairwise_distance",
     "pixel_shuffle",
     "pixel_unshuffle",
+    "poisson_nll_loss",
     "prelu",
     "relu",
     "relu6",
@@ -176,6 +196,7 @@ __all__ = [
     "sigmoid",
     "silu",
     "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
     "softmin",
     "softplus",
@@ -184,6 +205,7 @@ __all__ = [
     "tanh",
     "tanhshrink",
     "threshold",
+    "triplet_margin_loss",
     "unfold",
 ]
 

@@ -1,15 +1,17 @@
-"""Dropout of elements, and of whole channels."""
+"""Functions that draw: dropout of elements and of whole channels, and the Gumbel softmax."""
 
 from collections.abc import Callable
 from typing import Any
 
 from treadle import random
 from treadle._graph.node import Shape
-from treadle._tensor.conversion import alias, asarray
+from treadle._tensor import functions as xp
+from treadle._tensor.conversion import alias, asarray, cast
+from treadle._tensor.functions.arguments import as_axis
 from treadle._tensor.neural import activation
-from treadle._tensor.neural.common import is_zero
+from treadle._tensor.neural.common import is_zero, widen
 from treadle._tensor.tensor import Tensor
-from treadle.nn.functional._arguments import check_fraction, deliver, named
+from treadle.nn.functional._arguments import check_fraction, deliver, floating, named
 
 
 def _drop(name: str, x: Tensor, p: float, training: bool, draws: Shape) -> Tensor:
@@ -42,3 +44,16 @@ def _channel_dropout(rank: int) -> Callable[..., Tensor]:
 
 
 dropout1d, dropout2d, dropout3d = map(_channel_dropout, (1, 2, 3))
+
+
+def gumbel_softmax(logits: Any, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
+    """A draw from `softmax(logits)`, blurred by `tau`. If `hard` it is one-hot, with the same gradient."""
+    x = floating(logits)
+    axis, wide = as_axis("gumbel_softmax", dim, x.ndim), widen(x)
+    waits = random.exponential(shape=x.shape, dtype=wide.dtype)
+    soft = activation.softmax((wide - xp.log(xp.maximum(waits, xp.finfo(wide).smallest_normal))) / tau, axis)
+    if hard:
+        soft = xp.one_hot(soft.argmax(axis), x.shape[axis], axis=axis, dtype=soft.dtype) + (
+            soft - soft.detach()
+        )
+    return cast(soft, x.dtype)

@@ -1,7 +1,9 @@
 """Dense layers, and labels as their inputs."""
 
+import math
 from typing import Any
 
+from treadle._errors import ShapeError
 from treadle._graph import dtypes
 from treadle._tensor import functions as xp
 from treadle._tensor.functions.operands import beside
@@ -14,6 +16,19 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     """`input @ weight.T + bias`."""
     weight = beside(weight, input, bias)
     return core.linear(like_weight("linear", input, weight), weight, optional(bias, weight))
+
+
+def bilinear(input1: Any, input2: Any, weight: Any, bias: Any = None) -> Tensor:
+    """`input1 @ weight[n] @ input2 + bias[n]` for each output `n`."""
+    weight = beside(weight, input1, input2, bias)
+    first, second = (like_weight("bilinear", x, weight) for x in (input1, input2))
+    if first.shape[:-1] != second.shape[:-1] or weight.shape[1:] != first.shape[-1:] + second.shape[-1:]:
+        raise ShapeError(
+            f"bilinear: inputs {first.shape} and {second.shape} do not fit the weight {weight.shape}"
+        )
+    count = math.prod(weight.shape[1:])
+    pairs = (first[..., :, None] * second[..., None, :]).reshape(*first.shape[:-1], count)
+    return core.linear(pairs, weight.reshape(weight.shape[0], count), optional(bias, weight))
 
 
 def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:

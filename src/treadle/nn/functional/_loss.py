@@ -1,5 +1,6 @@
 """Losses. Each takes a `reduction` of "mean", "sum" or "none"."""
 
+import math
 import warnings
 from typing import Any
 
@@ -146,3 +147,40 @@ def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool
     if reduction == "batchmean":
         losses, reduction = losses / (x.shape[0] if x.ndim else 1), "sum"
     return _finish("kl_div", dtype, losses, reduction)
+
+
+def gaussian_nll_loss(
+    input: Any, target: Any, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """For a normal distribution's mean and variance, of which `eps` is the least. `full` adds the constant.
+
+    The variance may lack the input's last axis. A negative one gives NaN.
+    """
+    x, y, dtype = _pair("gaussian_nll_loss", input, target, broadcast=True)
+    variance = asarray(var, x.dtype)
+    if variance.ndim == x.ndim - 1:
+        variance = variance[..., None]
+    given = xp.broadcast_to(variance, x.shape)
+    variance = xp.maximum(given.detach(), eps) + (
+        given - given.detach()
+    )  # the floor lets the gradient through
+    losses = (xp.log(variance) + xp.square(x - y) / variance + math.log(math.tau) * full) / 2
+    return _finish("gaussian_nll_loss", dtype, xp.where(given < 0, math.nan, losses), reduction)
+
+
+def poisson_nll_loss(
+    input: Any,
+    target: Any,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    """For a Poisson rate, or its logarithm. `full` adds Stirling's formula for `log(target!)`."""
+    x, y, dtype = _pair("poisson_nll_loss", input, target, broadcast=True)
+    losses = xp.exp(x) - y * x if log_input else x - y * xp.log(x + eps)
+    if full:
+        count = xp.where(y > 1, y, 1)
+        losses = losses + xp.where(y > 1, count * (xp.log(count) - 1) + xp.log(count * math.tau) / 2, 0)
+    return _finish("poisson_nll_loss", dtype, losses, reduction)

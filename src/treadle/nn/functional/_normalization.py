@@ -147,3 +147,11 @@ def cosine_similarity(x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Tens
     first, second = xp.broadcast_arrays(*promote("cosine_similarity", x1, x2, floating=True))
     products = normalize(widen(first), dim=dim, eps=eps) * normalize(widen(second), dim=dim, eps=eps)
     return cast(xp.sum(products, axis=dim), first.dtype)
+
+
+def pairwise_distance(x1: Any, x2: Any, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last axis."""
+    first, second = promote("pairwise_distance", x1, x2, floating=True)
+    gaps = widen(first) - widen(second) + eps
+    distances = cast(normalization.norm(gaps, as_axes("pairwise_distance", -1, gaps.ndim), p), first.dtype)
+    return distances if keepdim else distances.reshape(gaps.shape[:-1])
