@@ -119,7 +119,6 @@ class Card:
         self.counts = collections.Counter()
         self.sources = []
         """The IR of each kernel."""
-        self.pinned = set()
         """Addresses on the host that a copy reads only when its turn comes."""
 
     def holds(self, address, size=1):
@@ -148,9 +147,8 @@ class Card:
         assert (kind, stream, self.captured) == (4, self.ptr, None)
         up, down = not self.holds(source, size), not self.holds(target, size)
         assert not (up and down)
-        staged = ctypes.string_at(source, size) if up and source not in self.pinned else source
         self.counts["bytes up" if up else "bytes down" if down else "bytes across"] += size
-        self.enqueue("copies", functools.partial(ctypes.memmove, target, staged, size))
+        self.enqueue("copies", functools.partial(ctypes.memmove, target, source, size))  # as late as CUDA may
 
     ptr = 0x57EA
 

@@ -154,9 +154,8 @@ def test_a_lone_product_reads_its_operands_where_they_are(counts):
 @pytest.mark.parametrize(
     "use", [lambda x: x.to_device("cuda"), tr.jit(lambda x: x.to_device("cuda") * 1)], ids=["eager", "jit"]
 )
-def test_borrowed_memory_may_be_pinned_and_reused_at_once(card, counts, monkeypatch, use):
+def test_borrowed_memory_may_be_reused_at_once(card, counts, use):
     batch = np.ones(1 << 15, np.float32)
-    monkeypatch.setattr(card, "pinned", {batch.ctypes.data})
     y = use(tr.asarray(batch, copy=False))
     batch[:] = 0
     assert y.numpy().all()

@@ -61,7 +61,10 @@ def origin(buffer: Buffer) -> int:
 
 
 def fill(pointer: int, source: Buffer) -> None:
-    """Queue a copy. Another library's memory may be pinned, and is then read only when its turn comes."""
-    connected().copy(pointer, origin(source), source.nbytes)
-    if source.on_host and not source.owned:
+    """Queue a copy. Memory that is not ours could change before its turn comes, so that is waited for."""
+    if not source.on_host:
+        connected().copy(pointer, origin(source), source.nbytes)
+        return
+    connected().write(pointer, source.array)
+    if not source.owned:
         connected().synchronize()

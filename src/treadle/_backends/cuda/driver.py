@@ -23,6 +23,7 @@ BLOCK = 256
 """In threads: whole warps, and the most that a card can start if each needs all 255 registers."""
 WORKSPACE_BYTES = 32 << 20
 """What NVIDIA recommends for Hopper. Without its own, cuBLAS would allocate one inside each graph."""
+MOST_UNREAD_BYTES = 64 << 20
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -69,6 +70,8 @@ class Driver:
                 f"device 'cuda' needs CuPy, which Treadle's extras `cuda` and `cuda12` install: {error}"
             ) from None
         self._cuda, self.lock = cuda, threading.RLock()
+        self._unread: list[Array] = []
+        self._unread_bytes = 0
         self.failures = cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError
         try:
             cuda.runtime.getDeviceCount()  # first, as a stream that failed to open complains again later
@@ -102,10 +105,19 @@ class Driver:
 
     @_exclusive
     def copy(self, target: int, source: int, size: int) -> None:
-        """Either address may be the host's. A source there has been read on return, unless it is pinned."""
+        """From the GPU's memory to either."""
         if size:
             runtime = self._cuda.runtime
             runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, self._stream.ptr)
+
+    @_exclusive
+    def write(self, target: int, source: Array) -> None:
+        """Queue a copy of a contiguous array. CUDA may read it later, so it is held until the next wait."""
+        self._unread.append(source)
+        self._unread_bytes += max(source.nbytes, MOST_UNREAD_BYTES >> 10)
+        self.copy(target, source.ctypes.data, source.nbytes)
+        if self._unread_bytes > MOST_UNREAD_BYTES:
+            self.synchronize()
 
     def read(self, source: int, target: Array) -> Array:
         """Fill a contiguous array, once all the work so far is done."""
@@ -116,6 +128,7 @@ class Driver:
     @_exclusive
     def synchronize(self) -> None:
         self._stream.synchronize()
+        self._unread, self._unread_bytes = [], 0
 
     @_exclusive
     def load(self, ptx: bytes) -> Any:

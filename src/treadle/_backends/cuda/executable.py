@@ -213,7 +213,7 @@ class DevicePlan(BoundPlan):
         for number in apart:
             fill(table + starts[number], inputs[number])
         parcel[: 8 * len(bases)] = bases.tobytes()
-        driver.copy(table, np.frombuffer(parcel, uint8).ctypes.data, len(parcel))
+        driver.write(table, np.frombuffer(parcel, uint8))
         return arena, bases, table
 
     def _repeat(self, step: Any, bases: Bases) -> None:
@@ -248,7 +248,7 @@ class DevicePlan(BoundPlan):
             reference.compute(self._concrete(step.operation), list(map(fetched, step.operands)), term.dtype)
         )
         slot, start = self._locate(target)
-        connected().copy(bases[slot] + start, result.address, result.array.nbytes)
+        fill(bases[slot] + start, result)
 
 
 def _resident(constant: Buffer) -> DeviceBuffer:
