@@ -22,12 +22,12 @@ ELSEWHERE = """
 import mmap, os, pathlib, sys, llvmlite.binding, numpy, platformdirs, tempfile
 
 for module, names in {
-    os: "sched_getaffinity posix_fallocate sysconf register_at_fork geteuid",
+    os: "sched_getaffinity posix_fallocate register_at_fork geteuid",
     mmap: "MADV_HUGEPAGE MADV_DONTNEED",
 }.items():
     for name in names.split():
         vars(module).pop(name, None)
-sys.platform = "darwin"
+sys.platform, os.sysconf = "darwin", {"SC_PHYS_PAGES": 1 << 21, "SC_PAGE_SIZE": 1 << 12}.get
 
 def refuse(event, arguments):
     if event == "open" and str(arguments[0]).startswith(("/proc", "/sys")):

@@ -200,3 +200,12 @@ def test_buffers_made_together_are_aligned_and_apart():
     assert all(
         (x.array == number).all() and x.address % 64 == 0 for number, x in enumerate(buffers) if number
     )
+
+
+def test_spilling_without_a_home_folder_names_the_cause(monkeypatch):
+    def homeless(_):
+        raise RuntimeError("Could not determine home directory.")
+
+    monkeypatch.setattr("platformdirs.user_cache_path", homeless)
+    with tr.settings(memory_limit="1MB"), pytest.raises(OSError, match=r"no home folder.*spill_dir"):
+        tr.eval(tr.arange(MILLION) * 2)

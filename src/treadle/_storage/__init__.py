@@ -2,6 +2,6 @@
 
 from treadle._storage.buffer import Array, Buffer, MappedBuffer, address_of
 from treadle._storage.files import release_pages
-from treadle._storage.references import ALONE
+from treadle._storage.references import holds_alone, other_holders
 
-__all__ = ["ALONE", "Array", "Buffer", "MappedBuffer", "address_of", "release_pages"]
+__all__ = ["Array", "Buffer", "MappedBuffer", "address_of", "holds_alone", "other_holders", "release_pages"]

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from sys import getrefcount
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from treadle._storage import memory
 from treadle._storage.files import holder, release_pages, shared_by_fork
 from treadle._storage.memory import BLOCK
 from treadle._storage.reading import MappedFile
-from treadle._storage.references import ALONE
+from treadle._storage.references import holds_alone
 
 Array = NDArray[Any]
 ALIGN_FROM = 1 << 12  # aligning costs a microsecond, more than it saves on less than a page
@@ -119,11 +118,9 @@ class Buffer:
     @property
     def reusable(self) -> bool:
         """Whether this buffer is the only way to reach its memory."""
-        if not self.owned or getrefcount(self.array) > ALONE:
+        if not (self.owned and holds_alone(self, "array")):
             return False
-        return self.array.base is None or (
-            getrefcount(self.array.base) == ALONE and not shared_by_fork(self.array)
-        )
+        return self.array.base is None or (holds_alone(self.array, "base") and not shared_by_fork(self.array))
 
 
 class MappedBuffer(Buffer):

@@ -68,8 +68,11 @@ def spill(size: int) -> NDArray[np.uint8]:
     """Bytes in a file that has no name, so that nothing is left behind however the process ends."""
     settings = _settings.current()
     limit = settings.memory_limit
-    folder = settings.spill_dir or platformdirs.user_cache_path("treadle") / "spill"
     advice = f"they also exceed what is left of memory_limit={limit}: raise it, or change spill_dir"
+    try:
+        folder = settings.spill_dir or platformdirs.user_cache_path("treadle") / "spill"
+    except RuntimeError:
+        raise FileError(f"cannot spill {size:,} bytes, as this user has no home folder; {advice}") from None
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:

@@ -26,8 +26,11 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     """The machine's bytes, capped by the limits of this process's groups."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 33
-    return min([total, *cgroups.memory_limits()])
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its own length
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroups.memory_limits()])
 
 
 def reserve_space(file: IO[Any], size: int) -> None:

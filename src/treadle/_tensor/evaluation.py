@@ -1,7 +1,6 @@
 """Turning pending nodes into stored ones."""
 
 from collections.abc import Sequence
-from sys import getrefcount
 
 from treadle import _settings
 from treadle._backends import Plans, buffer_class
@@ -15,7 +14,7 @@ from treadle._graph.movement import Reshape, Slice, Update
 from treadle._graph.node import LARGE, Node
 from treadle._graph.walk import topological
 from treadle._interrupts import Deferred
-from treadle._storage import ALONE, Array, Buffer
+from treadle._storage import Array, Buffer, holds_alone
 from treadle._system import engine_lock
 from treadle._tensor.keeping import shared_nodes, siblings, worth_keeping
 from treadle._tensor.stepping import Stepper
@@ -139,4 +138,4 @@ def owns_its_memory(node: Node, device: str) -> bool:
     """Whether the node is stored where the device can write, and nothing else reaches that memory."""
     if node.buffer is None or type(node.buffer) is not buffer_class(device):
         return False
-    return getrefcount(node.buffer) == ALONE and node.buffer.reusable
+    return holds_alone(node, "buffer") and node.buffer.reusable

@@ -3,14 +3,12 @@
 import weakref
 from collections import Counter
 from collections.abc import Container, Sequence
-from sys import getrefcount
-from types import SimpleNamespace
 
 from treadle import _settings
 from treadle._graph.loops import Loop, Result
 from treadle._graph.movement import Iota, Movement, Slice
 from treadle._graph.node import LARGE, Node
-from treadle._storage import ALONE
+from treadle._storage import other_holders
 
 KEEP_COST = 8
 """Recomputing this many elementwise operations costs about as much as storing their result."""
@@ -37,12 +35,7 @@ def siblings(order: list[Node]) -> list[Node]:
 def shared_nodes(order: list[Node]) -> set[Node]:
     """The nodes that something other than `order` and its members refers to."""
     uses = Counter(id(source) for node in order for source in node.inputs)
-    shared = set()
-    cursor = SimpleNamespace()
-    for cursor.node in order:
-        if getrefcount(cursor.node) > ALONE + uses[id(cursor.node)] + 1:  # one more for the list
-            shared.add(cursor.node)
-    return shared
+    return {node for node, count in zip(order, other_holders(order), strict=True) if count > uses[id(node)]}
 
 
 def worth_keeping(

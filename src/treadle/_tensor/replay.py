@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from sys import getrefcount
 from typing import Any
 
 from treadle._backends import Plannable, Plans, buffer_class
@@ -16,7 +15,7 @@ from treadle._graph.node import placeholder, stored
 from treadle._graph.sizes import mapped, resolved, show_limits, show_sizes, sizes_in
 from treadle._graph.walk import substitute
 from treadle._interrupts import Deferred
-from treadle._storage import ALONE, Buffer
+from treadle._storage import Buffer, holds_alone
 from treadle._tensor import tape, trees, views
 from treadle._tensor.aliases import sharing
 from treadle._tensor.conversion import asarray
@@ -240,12 +239,12 @@ def _by_expression(results: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _owns_its_value(x: Tensor, device: str) -> bool:
-    return getrefcount(x._node) == ALONE and owns_its_memory(x._node, device)
+    return holds_alone(x, "_node") and owns_its_memory(x._node, device)
 
 
 def _spare(owner: Tensor, dtype: DType, device: str) -> Buffer:
     """The buffer of the owner's gradient if nothing else can see it, or else a new one."""
-    alone = owner._grad is not None and getrefcount(owner._grad) == ALONE and not views.is_shared(owner._grad)
+    alone = owner._grad is not None and holds_alone(owner, "_grad") and not views.is_shared(owner._grad)
     if alone and owner._grad is not None and _owns_its_value(owner._grad, device):
         node = owner._grad._node
         if node.buffer and (node.shape, node.dtype) == (owner._node.shape, dtype):
