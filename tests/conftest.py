@@ -7,6 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import pytest
 
 import treadle as tr
+from tests.compiler import checker
 from treadle._backends.codegen import targets
 
 
@@ -36,6 +37,13 @@ def card(request, monkeypatch):
     from tests.backends.cuda import emulator
 
     return None if request.config.getoption("cuda") == "real" else emulator.plug_in(monkeypatch)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def checked_passes():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        checker.plug_in(monkeypatch)
+        yield
 
 
 @pytest.fixture(autouse=True)
