@@ -2,12 +2,16 @@
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from typing import Any, Self
 
 from treadle import _interrupts
 
 PATIENCE = 2.0
+STOP: ContextVar[Callable[[], None] | None] = ContextVar("treadle.stop", default=None)
+"""It is called wherever Ctrl-C may stop long work, and raises if the work is no longer wanted."""
 
 
 class Progress(ExitStack):
@@ -22,6 +26,8 @@ class Progress(ExitStack):
     def show(self, fraction: float) -> None:
         """Call this at least a few times a second, wherever Ctrl-C may stop the work."""
         _interrupts.allow()
+        if stop := STOP.get():
+            stop()
         if (
             self._bar is None
             and time.monotonic() - self._start > PATIENCE

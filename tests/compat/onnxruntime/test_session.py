@@ -3,6 +3,7 @@ import queue
 import sys
 import threading
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import helper
@@ -84,3 +85,22 @@ def test_install_refuses_an_unknown_library_and_changes_nothing():
     with pytest.raises(tr.TreadleError, match="tensorflow"):
         tr.compat.install("onnxruntime", "tensorflow")
     assert sys.modules.get("onnxruntime") is not ours
+
+
+def test_terminate_stops_a_run_midway(ort):
+    session = load(
+        ort,
+        """g (float[65536] x, int64 turns) => (float[65536] y) {
+            y = Loop(turns, "", x) <body = b (int64 i, bool c, float[65536] a) => (bool d, float[65536] n) {
+                d = Identity(c)
+                n = Sin(a)
+            }>
+        }""",
+    )
+    options, feeds = ort.RunOptions(), {"x": np.ones(65536, np.float32), "turns": np.array(0)}
+    session.run(None, feeds | {"turns": np.array(5)}, options)
+    threading.Timer(0.3, setattr, (options, "terminate", True)).start()
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="terminate") as caught:
+        session.run(None, feeds | {"turns": np.array(999_999)}, options)
+    assert ort is not ours or "show" in [frame.name for frame in caught.traceback]  # not after its end
+    assert session.run(None, feeds)[0].min() == 1

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from treadle._context_variables import Change
 from treadle._errors import ArgumentTypeError, TreadleError
+from treadle._progress import STOP
 from treadle._recent import Recent
 from treadle.compat.onnxruntime import _diagnosis, _environment, _loading
 from treadle.compat.onnxruntime._binding import IOBinding
@@ -102,11 +104,13 @@ class Engine:
         return [results[name] for name in names]
 
     def _run_watched(self, runner: Runner, feeds: Mapping[str, Any], options: RunOptions | None) -> Any:
-        if options is not None:
-            options._check()
         start = time.perf_counter()
-        results = runner.run(feeds)
-        if options is not None:
+        if options is None:
+            results = runner.run(feeds)
+        else:
+            options._check()
+            with Change(STOP, options._check):
+                results = runner.run(feeds)
             options._check()
         if profile := self.profile:
             profile.add_run(start, time.perf_counter() - start, runner.profile(feeds))
