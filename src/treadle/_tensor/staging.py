@@ -80,6 +80,7 @@ class Segment:
         sizes: tuple[int, ...],
         device: str,
         reports: list[StepReport] | None = None,
+        places: Sequence[Array | None] = (),
     ) -> list[Buffer]:
         """Give the outputs, and add them to the `values` of the slots. `shapes` are those of the first."""
         for slot, room in zip(self.held, self.rooms(sizes), strict=True):
@@ -88,7 +89,7 @@ class Segment:
         executable, inputs = self.program.planned.at(sizes), [values[slot] for slot in self.slots] + fed
         if reports is not None:
             reports += executable.report(inputs)
-        outputs = executable.run(inputs, self.ending.targets(sizes) if self.ending else ())
+        outputs = executable.run(inputs, self.ending.targets(sizes, places) if self.ending else ())
         values += fed + outputs
         return outputs
 
@@ -104,6 +105,8 @@ class Ending:
         self._shapes: Shapes = evaluator((), [node.shape for node in presents])
         nodes = [node for node in leaves if node is not None]
         self._count = len(nodes)
+        self._dtypes = [node.dtype for node in nodes] if on_host and self._flat else []
+        self._result_shapes: Shapes = evaluator((), [node.shape for node in nodes if self._dtypes])
         groups: dict[Hashable, list[int]] = {}
         for number, node in enumerate(nodes):
             groups.setdefault((mapped(node.shape, lambda n: n.expression), node.dtype), []).append(number)
@@ -116,7 +119,14 @@ class Ending:
         """Whether the result is just the list of arrays that the plan gives."""
         return self._flat and not self._groups and not self._slots
 
-    def targets(self, sizes: Sequence[int]) -> list[Buffer]:
+    def targets(self, sizes: Sequence[int], places: Sequence[Array | None] = ()) -> list[Buffer]:
+        """Where the results go. Each takes its place, if it has one that fits."""
+        if places and self._dtypes:
+            signatures = zip(self._result_shapes(sizes), self._dtypes, strict=True)
+            return [
+                Buffer(x, owned=False) if x is not None and (x.shape, x.dtype) == fit else Buffer.empty(*fit)
+                for x, fit in zip(places, signatures, strict=True)
+            ]
         if not self._groups:
             return []
         targets: list[Any] = [None] * self._count
@@ -220,13 +230,15 @@ class Family:
         given: tuple[int, ...],
         state: State = NO_STATE,
         reports: list[StepReport] | None = None,
+        places: Sequence[Array | None] = (),
     ) -> tuple[Any, State]:
         """The result, and the next state. The values of `state` stay as they are."""
         values, sizes = [*map(Buffer.borrow, arrays), *state.buffers], given
         shapes = [*[()] * len(arrays), *state.shapes]
         segment = _admitted(self._roots, None, sizes)
         while segment is not None:
-            outputs = segment.run(values, shapes, segment.program.fetch(sizes), sizes, self._device, reports)
+            fed = segment.program.fetch(sizes)
+            outputs = segment.run(values, shapes, fed, sizes, self._device, reports, places)
             if segment.ending:
                 return segment.ending.result(outputs, values, sizes)
             branch, more = segment.branch(outputs[0])

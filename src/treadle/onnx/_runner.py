@@ -121,6 +121,14 @@ class Runner:
         self._results = results
         return dict(zip(self._names, results))  # noqa: B905  # a keyword doubles the cost of this line
 
+    def _run_into(self, feeds: Mapping[str, Any], places: Sequence[Array | None]) -> dict[str, Any]:
+        """A run without state, whose results may be their places. Those must overlap nothing else."""
+        with settings(threads=self._threads), self._open().lexicon.run():
+            staged, arrays, _ = self._check(feeds, NO_STATE)
+            family, sizes = staged.family(arrays)
+            results = family.run(arrays, sizes, places=places)[0]
+            return dict(zip(self._names, map(_boundary.decoded, results), strict=True))
+
     def reset(self) -> None:
         """Empty the state, so that the next run is like the first."""
         self._open()

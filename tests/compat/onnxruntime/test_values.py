@@ -1,4 +1,5 @@
 import gc
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -8,6 +9,7 @@ from onnx import TensorProto
 
 import treadle as tr
 from tests.compat.onnxruntime.situations import SEQUENCE, X, load, sequence, value
+from treadle._storage import memory
 from treadle.compat import onnxruntime as ours
 
 TWO = "g (float[N, 2] x) => (float[N, 2] y, float[N, 2] z) { y = Neg(x) z = Add(x, x) }"
@@ -205,3 +207,20 @@ def test_a_dict_is_fed(ort):
     session = load(ort, f"g (map(string, float) x) => (y) {{ {nodes} }}")
     assert str(session.get_inputs()[0]) == "NodeArg(name='x', type='map(string,tensor(float))', shape=[])"
     assert session.run(None, {"x": {"b": 2.0}})[0].tolist() == [[0, 2]]
+
+
+@pytest.mark.parametrize("over_input", [False, True])
+def test_large_results_are_written_in_place_unless_that_would_spoil_an_input(over_input):
+    text = "g (float[N, N] x) => (float[N, N] y, float[N, N] z) { y = Transpose(x) z = Identity(x) }"
+    session, fresh = load(ours, text), []
+    for size in 600, 600, 700:
+        x, z = np.arange(size * size, dtype=np.float32).reshape(size, -1), np.zeros(size * size + 1, "f4")[1:]
+        y, original, binding = x if over_input else np.zeros_like(x), x.copy(), session.io_binding()
+        binding.bind_cpu_input("x", x)
+        for name, place in ("y", y), ("z", z):
+            binding.bind_output(name, "cpu", 0, np.float32, x.shape, place.ctypes.data)
+        with mock.patch.object(memory, "allocate", wraps=memory.allocate) as allocate:
+            session.run_with_iobinding(binding)
+        fresh.append([call.args[0] for call in allocate.call_args_list].count(x.nbytes))
+        assert_array_equal([y, z.reshape(x.shape)], [original.T, original])
+    assert fresh == [2, over_input, over_input]

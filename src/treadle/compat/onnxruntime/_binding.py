@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from treadle._errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle._storage import Array
@@ -19,6 +20,9 @@ from treadle.compat.onnxruntime._values import OrtValue, OrtValueVector
 if TYPE_CHECKING:
     from treadle.compat.onnxruntime._engine import Engine
     from treadle.compat.onnxruntime._session import Session
+
+IN_PLACE_FROM = 1 << 18
+"""Fewer bytes of results are copied, which costs less than arranging to write them in place."""
 
 
 class IOBinding:
@@ -112,7 +116,9 @@ class IOBinding:
         if not (names := list(self._outputs)):
             raise CallError("no output is bound; call bind_output first")
         try:
-            results = dict(zip(names, self._session.run(names, self._inputs, options), strict=True))
+            results = dict(
+                zip(names, self._session.run(names, self._inputs, options, self._places()), strict=True)
+            )
         except TreadleError as error:
             if not isinstance(error, Status | ArgumentError):
                 raise
@@ -126,10 +132,32 @@ class IOBinding:
                 f"but is bound to {bound.data_type()}{bound.shape()}"
             )
         for name, result in results.items():
-            if name in fitting:
-                self._outputs[name]._content[...] = result
-            else:
+            if name not in fitting:
                 self._outputs[name] = self._session.value(name, result)
+            elif result is not self._outputs[name]._content:
+                self._outputs[name]._content[...] = result
+
+    def _places(self) -> list[Array | None]:
+        """The outputs' buffers, less those that a kernel cannot write while it reads the inputs."""
+        outputs, inputs = [x._content for x in self._outputs.values()], list(self._inputs.values())
+        arrays = [x for x in outputs if isinstance(x, np.ndarray)]
+        if sum(x.nbytes for x in arrays) < IN_PLACE_FROM or not all(type(x) is np.ndarray for x in inputs):
+            return []
+        shared = _overlapping([*arrays, *inputs])
+        return [
+            x if type(x) is np.ndarray and x.flags.carray and id(x) not in shared else None for x in outputs
+        ]
+
+
+def _overlapping(arrays: Sequence[Array]) -> set[int]:
+    """The ids of those whose span of memory meets another's."""
+    found: set[int] = set()
+    reach = farthest = 0
+    for start, end, key in sorted((*byte_bounds(x), id(x)) for x in arrays if x.size):
+        if start < reach:
+            found |= {key, farthest}
+        reach, farthest = max((reach, farthest), (end, key))
+    return found
 
 
 def _alike(a: Any, b: Any) -> bool:

@@ -16,6 +16,7 @@ from treadle._context_variables import Change
 from treadle._errors import ArgumentTypeError, TreadleError
 from treadle._progress import STOP
 from treadle._recent import Recent
+from treadle._storage import Array
 from treadle.compat.onnxruntime import _diagnosis, _environment, _loading
 from treadle.compat.onnxruntime._binding import IOBinding
 from treadle.compat.onnxruntime._describing import Description
@@ -82,7 +83,11 @@ class Engine:
         return runner
 
     def run(
-        self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], options: RunOptions | None = None
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        options: RunOptions | None = None,
+        places: Sequence[Array | None] = (),
     ) -> list[Any]:
         if not output_names:
             names, runner = self.names, self._whole
@@ -95,23 +100,26 @@ class Engine:
         if type(feeds) is not dict or not _TO_CONVERT.isdisjoint(map(type, feeds.values())):
             feeds = self.converted(feeds)
         try:
-            if options is None and self.profile is None:
+            if options is None and self.profile is None and not places:
                 results = runner.run(feeds)
             else:
-                results = self._run_watched(runner, feeds, options)
+                results = self._run_fully(runner, feeds, options, places)
         except TreadleError as error:
             raise _diagnosis.of_running(error, self.model.graph, feeds) from None
         return [results[name] for name in names]
 
-    def _run_watched(self, runner: Runner, feeds: Mapping[str, Any], options: RunOptions | None) -> Any:
-        start = time.perf_counter()
-        if options is None:
-            results = runner.run(feeds)
-        else:
-            options._check()
-            with Change(STOP, options._check):
-                results = runner.run(feeds)
-            options._check()
+    def _run_fully(
+        self,
+        runner: Runner,
+        feeds: Mapping[str, Any],
+        options: RunOptions | None,
+        places: Sequence[Array | None],
+    ) -> Any:
+        start, check = time.perf_counter(), options._check if options else lambda: None
+        check()
+        with Change(STOP, check):
+            results = runner._run_into(feeds, places) if places else runner.run(feeds)
+        check()
         if profile := self.profile:
             profile.add_run(start, time.perf_counter() - start, runner.profile(feeds))
         return results
