@@ -229,7 +229,7 @@ def test_gradients_are_clipped_by_their_joint_norm():
 @pytest.mark.parametrize(
     ("call", "named"),
     [
-        (lambda: nn.Conv2D(1, 1, layout="NHWC"), "NHWC"),
+        (lambda: nn.Conv2D(1, 1, layout="CHWN"), "CHWN"),
         (lambda: nn.Conv2D(1, (1, 2, 3)), "kernel_size"),
         (lambda: nn.Embedding(2, 2, sparse_grad=True), "sparse_grad"),
         (lambda: nn.Dense(1).hybridize(backend="MKLDNN"), "backend"),
@@ -278,9 +278,9 @@ def test_the_example_learns_untouched(tmp_path):
 def test_a_network_prints_its_layers_and_parameters():
     net = network(nn.Conv1D(2, 1), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(4, "relu", in_units=6))
     lines = repr(net).splitlines()
-    assert [line.partition("(kernel")[0].partition("(axis")[0] for line in lines] == [
+    assert [line.partition("(axis")[0] for line in lines] == [
         "HybridSequential(",
-        "  (0): Conv1D",
+        "  (0): Conv1D(None -> 2, kernel_size=(1,), stride=(1,))",
         "  (1): BatchNorm",
         "  (2): Dropout(p = 0.5, axes=())",
         "  (3): Dense(6 -> 4, Activation(relu))",

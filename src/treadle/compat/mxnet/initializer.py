@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +48,7 @@ class Initializer(Partial):
     """Subclass it and define `_init_weight(name, array)`, which writes into the array."""
 
     _report: Callable[[Any], Any] | None = None
+    _kwargs: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs

@@ -11,7 +11,6 @@ import treadle as tr
 from treadle import Tensor
 from treadle.compat._engine import (
     ArgumentError,
-    ArgumentTypeError,
     PathLike,
     UnsupportedError,
     tracing,
@@ -21,7 +20,9 @@ from treadle.compat.mxnet import _names, model, symbol
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet._modes import taping
 from treadle.compat.mxnet.base import MXNetError
+from treadle.compat.mxnet.context import Context, current_context
 from treadle.compat.mxnet.gluon._block import Block
+from treadle.compat.mxnet.gluon._errors import InputError
 from treadle.compat.mxnet.gluon.parameter import ParameterDict
 from treadle.compat.mxnet.symbol import Symbol, _running
 from treadle.compat.mxnet.symbol._nodes import ancestry, labels
@@ -35,12 +36,16 @@ class _Form:
 
     outline: trees.Outline
     leaves: tuple[Any, ...]
+    place: tuple[str, int]
+    """The context of the first array."""
 
     @classmethod
     def of(cls, args: tuple[Any, ...]) -> tuple[Self, list[nd.NDArray]]:
         leaves, outline = trees.flatten(args)
-        form = cls(outline, tuple(nd.NDArray if isinstance(x, nd.NDArray) else x for x in leaves))
-        return form, [x for x in leaves if isinstance(x, nd.NDArray)]
+        arrays = [x for x in leaves if isinstance(x, nd.NDArray)]
+        context = arrays[0].context if arrays else current_context()
+        marked = tuple(nd.NDArray if isinstance(x, nd.NDArray) else x for x in leaves)
+        return cls(outline, marked, (context.device_type, context.device_id)), arrays
 
     def filled(self, values: Sequence[Any]) -> Any:
         rest = iter(values)
@@ -57,12 +62,15 @@ class HybridBlock(Block):
     hybrid_forward: Callable[..., Any]
     _compiled: Callable[..., Any] | None = None
     _last_form: _Form | None = None
+    _compiles = True
+    """False where it may keep arrays from call to call. Its children are then the plans."""
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
         """From now on, run the whole block as one plan of `tr.jit`, with `F` still `nd`."""
         if unknown := [name for name, value in kwargs.items() if name not in _HINTS and value is not None]:
             raise UnsupportedError(f"hybridize: {', '.join(unknown)} is not implemented")
-        self._compiled = tr.jit(self._on_tensors) if active else None
+        self._compiled = tr.jit(self._on_tensors) if active and self._compiles else None
+        self._active = active
         super().hybridize(active, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,21 +83,25 @@ class HybridBlock(Block):
     def forward(self, *args: Any) -> Any:
         form, arrays = _Form.of(args)
         if any(isinstance(x, Symbol) for x in form.leaves):
+            if arrays:
+                raise InputError(f"{self.name}: the inputs must be all NDArrays or all Symbols")
             with _names.Scope(self.prefix, self.params).entered():
                 return self.hybrid_forward(symbol, *args, **{k: x.var() for k, x in self._reg_params.items()})
         if not arrays:
             kinds = ", ".join(type(x).__name__ for x in args)
-            raise ArgumentTypeError(f"{self.name}: needs an NDArray or a Symbol, not ({kinds}); use nd.array")
+            raise InputError(f"{self.name}: needs an NDArray or a Symbol, not ({kinds}); use nd.array")
         self._last_form = form
-        if self._compiled is None or tracing.is_tracing():
-            return self._on_arrays(*args)
+        context = arrays[0].context
+        if self._compiled is None or tracing.is_tracing() or self._has_hooked_child():
+            with context:
+                return self._on_arrays(*args)
         with taping():
             results = self._compiled(form, *[x._tensor for x in arrays])
-        context = arrays[0].context
         return trees.map_leaves(lambda x: nd.NDArray(x, context) if isinstance(x, Tensor) else x, results)
 
     def _on_tensors(self, form: _Form, *tensors: Tensor) -> Any:
-        results = self._on_arrays(*form.filled([nd.NDArray(x) for x in tensors]))
+        with Context(*form.place):
+            results = self._on_arrays(*form.filled([nd.NDArray(x) for x in tensors]))
         return trees.map_leaves(lambda x: x._tensor if isinstance(x, nd.NDArray) else x, results)
 
     def _on_arrays(self, *args: Any) -> Any:
@@ -101,7 +113,7 @@ class HybridBlock(Block):
         return self.hybrid_forward(nd, *args, **{name: x.data() for name, x in self._reg_params.items()})
 
     def _graph(self, form: _Form, inputs: Sequence[Symbol]) -> Symbol:
-        return symbol.Group(trees.flatten(self(*form.filled(inputs)))[0])
+        return symbol.Group(trees.flatten(HybridBlock.forward(self, *form.filled(inputs)))[0])
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the shapes of the parameters, from the operators that would read them."""
@@ -119,7 +131,7 @@ class HybridBlock(Block):
         graph = self._graph(self._last_form, list(map(symbol.var, self._last_form.input_names())))
         parameters = self.collect_params()
         arguments, states = (
-            {name: parameters[name].data() for name in names if name in parameters}
+            {name: parameters[name]._reduce() for name in names if name in parameters}
             for names in (graph.list_arguments(), graph.list_auxiliary_states())
         )
         model.save_checkpoint(path, epoch, graph, arguments, states)
@@ -148,6 +160,9 @@ class SymbolBlock(HybridBlock):
                 name, init=hints.get("__init__"), allow_deferred_init=True, differentiable=name not in states
             )
         self.hybridize()
+
+    def _summary(self) -> str:
+        return f"\n{self._outputs} : {len(self._inputs)} -> {len(self._outputs)}\n"
 
     @staticmethod
     def imports(

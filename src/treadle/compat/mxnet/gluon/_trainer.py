@@ -7,41 +7,45 @@ from typing import Any
 
 from treadle.compat._engine import (
     ArgumentError,
-    ArgumentTypeError,
-    GradientError,
     PathLike,
     as_path,
     replacing,
     reporting,
 )
 from treadle.compat._gaps import Partial
+from treadle.compat.mxnet import autograd
+from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import optimizer as optimizers
 from treadle.compat.mxnet.base import NotImplementedByTreadle
+from treadle.compat.mxnet.gluon._errors import InputError, StaleGradientError
 from treadle.compat.mxnet.gluon.parameter import Parameter, ParameterDict
 
 
 class Trainer(Partial):
+    """A parameter in several contexts is updated once, from the sum of its gradients, and then copied."""
+
     def __init__(
         self,
         params: Mapping[str, Parameter] | Sequence[Parameter],
         optimizer: str | optimizers.Optimizer,
         optimizer_params: Mapping[str, Any] | None = None,
-        kvstore: str | None = "device",
+        kvstore: Any = "device",
         compression_params: Any = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        if kvstore not in (None, "device", "local", "nccl") or compression_params:
+        store = getattr(kvstore, "type", kvstore)
+        if store not in (None, "device", "local", "nccl") or compression_params:
             raise NotImplementedByTreadle(
-                f"Trainer: {kvstore=} with {compression_params=} is not implemented"
+                f"Trainer: kvstore={store!r} with {compression_params=} is not implemented"
             )
         listed = (
             [params[name] for name in sorted(params)] if isinstance(params, dict | ParameterDict) else params
         )
         if not isinstance(listed, list | tuple) or not all(isinstance(x, Parameter) for x in listed):
-            raise ArgumentTypeError(f"Trainer: needs net.collect_params(), not a {type(params).__name__}")
-        self._params: dict[int, Parameter] = dict(enumerate(dict.fromkeys(listed)))
+            raise InputError(f"Trainer: needs net.collect_params(), not a {type(params).__name__}")
+        self._params: list[Parameter] = list(dict.fromkeys(listed))
         self.optimizer = self._optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
-        self.optimizer.param_dict = self._params
+        self.optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self.optimizer.rescale_grad
         self._updater = optimizers.get_updater(self.optimizer)
 
@@ -53,26 +57,49 @@ class Trainer(Partial):
         self.optimizer.set_learning_rate(lr)
 
     def allreduce_grads(self) -> None:
-        """With one context, each gradient is already the whole sum."""
+        """Give each context the sum of the gradients."""
+        with autograd.pause():
+            for gradients in (x._grad for x in self._params):
+                if gradients is not None and len(gradients) > 1:
+                    total = nd.add_n(*[x.as_in_context(gradients[0].context) for x in gradients])
+                    for gradient in gradients:
+                        total.copyto(gradient)
+
+    def _fresh(self, batch_size: float, ignore_stale_grad: bool) -> dict[int, Parameter]:
+        if not batch_size > 0:
+            raise ArgumentError(f"step: batch_size must be positive, not {batch_size}")
+        fresh = {}
+        for index, parameter in enumerate(self._params):
+            reached = [x._fresh_grad for x in parameter._data or ()]
+            if parameter.grad_req != "null" and not (ignore_stale_grad or (reached and all(reached))):
+                raise StaleGradientError(
+                    f"step: backward() has not reached {parameter.name} since the last step; "
+                    "if it is meant to go unused, pass ignore_stale_grad=True"
+                )
+            if parameter.grad_req != "null" and any(reached):
+                fresh[index] = parameter
+        return fresh
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Update each parameter from its gradient, divided by `batch_size`."""
-        if not batch_size > 0:
-            raise ArgumentError(f"step: batch_size must be positive, not {batch_size}")
-        trained = {index: x for index, x in self._params.items() if x.grad_req != "null"}
-        stale = [x for x in trained.values() if x._data is None or not x._data._fresh_grad]
-        if stale and not ignore_stale_grad:
-            raise GradientError(
-                f"step: backward() has not reached {stale[0].name} since the last step; "
-                "if it is meant to go unused, pass ignore_stale_grad=True"
-            )
-        self.optimizer.rescale_grad = self._scale / batch_size
-        fresh = {index: x for index, x in trained.items() if x not in stale}
-        self._updater(list(fresh), [x.grad() for x in fresh.values()], [x.data() for x in fresh.values()])
-        for parameter in fresh.values():
-            parameter.data()._fresh_grad = False
+        fresh = self._fresh(batch_size, ignore_stale_grad)
+        self.allreduce_grads()
+        self._apply(fresh, batch_size)
 
-    update = step
+    def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """The part of `step` that follows `allreduce_grads`."""
+        self._apply(self._fresh(batch_size, ignore_stale_grad), batch_size)
+
+    def _apply(self, fresh: dict[int, Parameter], batch_size: float) -> None:
+        self.optimizer.rescale_grad = self._scale / batch_size
+        weights = [x.list_data()[0] for x in fresh.values()]
+        self._updater(list(fresh), [x.grad for x in weights], weights)
+        with autograd.pause():
+            for weight, parameter in zip(weights, fresh.values(), strict=True):
+                for copy in parameter.list_data():
+                    if copy is not weight:
+                        weight.copyto(copy)
+                    copy._fresh_grad = False
 
     def save_states(self, fname: PathLike) -> None:
         """Write the optimizer's states, settings and counts as a .params file, where MXNet pickles."""
@@ -82,4 +109,4 @@ class Trainer(Partial):
     def load_states(self, fname: PathLike) -> None:
         with reporting("read", fname):
             data = as_path("load_states", fname).read_bytes()
-        self._updater._load(data, {n: x.data() for n, x in self._params.items() if x._data is not None})
+        self._updater._load(data, {index: x._data[0] for index, x in enumerate(self._params) if x._data})

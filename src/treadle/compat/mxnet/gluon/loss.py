@@ -1,5 +1,6 @@
 """Losses. Each gives one value for each sample, and may be weighted by a `sample_weight` that broadcasts."""
 
+import math
 from typing import Any
 
 from treadle.compat._engine import ArgumentError
@@ -8,9 +9,23 @@ from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 
 # fmt: off
 __all__ = [
-    "CTCLoss", "HingeLoss", "HuberLoss", "KLDivLoss", "L1Loss", "L2Loss", "LogisticLoss", "Loss",
-    "SigmoidBCELoss", "SigmoidBinaryCrossEntropyLoss", "SoftmaxCELoss", "SoftmaxCrossEntropyLoss",
-    "SquaredHingeLoss", "TripletLoss",
+    "CTCLoss",
+    "CosineEmbeddingLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "L2Loss",
+    "LogisticLoss",
+    "Loss",
+    "PoissonNLLLoss",
+    "SDMLLoss",
+    "SigmoidBCELoss",
+    "SigmoidBinaryCrossEntropyLoss",
+    "SoftmaxCELoss",
+    "SoftmaxCrossEntropyLoss",
+    "SquaredHingeLoss",
+    "TripletLoss",
 ]
 # fmt: on
 
@@ -196,6 +211,65 @@ class CTCLoss(Loss):
             blank_label="last",
         )
         return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+class PoissonNLLLoss(Loss):
+    """Unlike the other losses, it is one mean over the whole batch."""
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        from_logits: bool = True,
+        batch_axis: int = 0,
+        compute_full: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits, self._compute_full = from_logits, compute_full
+
+    def hybrid_forward(
+        self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8
+    ) -> Any:
+        target = _reshape_like(F, target, pred)
+        loss = F.exp(pred) - target * pred if self._from_logits else pred - target * F.log(pred + epsilon)
+        if self._compute_full:  # Stirling's formula for the factorial, which is 1 up to a count of 1
+            count = F.maximum(target, 1)
+            loss = loss + (target > 1) * (count * F.log(count) - count + F.log(2 * math.pi * count) / 2)
+        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+
+
+class CosineEmbeddingLoss(Loss):
+    """A label of 1 draws a pair together, and -1 parts it until its cosine is `margin`."""
+
+    def __init__(
+        self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._margin = margin
+
+    def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
+        input1 = _reshape_like(F, input1, input2)
+        lengths = F.maximum(F.norm(input1, axis=-1) * F.norm(input2, axis=-1), _TINY)
+        cosine, label = (x.reshape((-1, 1)) for x in (F.sum(input1 * input2, axis=-1) / lengths, label))
+        loss = (label == 1) * (1 - cosine) + (label == -1) * F.relu(cosine - self._margin)
+        return _apply_weighting(F, loss, self._weight, sample_weight)
+
+
+class SDMLLoss(Loss):
+    """Each row of `x1` should be nearest to the same row of `x2`. As in MXNet, `weight` plays no part."""
+
+    def __init__(
+        self, smoothing_parameter: float = 0.3, weight: float = 1.0, *args: Any, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, *args, **kwargs)
+        self.kl_loss, self.smoothing_parameter = KLDivLoss(), smoothing_parameter
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        distances = F.sum(F.square(F.broadcast_sub(x1.expand_dims(1), x2.expand_dims(0))), axis=2)
+        own = F.diag(F.ones_like(F.diag(distances)))
+        others = F.broadcast_div(1 - own, F.sum(1 - own, axis=1, keepdims=True))
+        labels = own * (1 - self.smoothing_parameter) + others * self.smoothing_parameter
+        return self.kl_loss(F.log_softmax(-distances, axis=1), labels)
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss

@@ -1,16 +1,26 @@
-"""Splitting batches, and clipping gradients."""
+"""Splitting batches, clipping gradients, hooks, and checks of files."""
 
+import hashlib
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-from treadle.compat._engine import ShapeError
+from treadle.compat._engine import MissingFileError, PathLike, ShapeError, as_path, reporting
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 
-__all__ = ["clip_global_norm", "split_and_load", "split_data"]
+__all__ = [
+    "HookHandle",
+    "check_sha1",
+    "clip_global_norm",
+    "download",
+    "shape_is_known",
+    "split_and_load",
+    "split_data",
+]
 
 
 def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:
@@ -21,6 +31,8 @@ def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool 
             "pass even_split=False"
         )
     edges = [each * number + min(number, extra) for number in range(num_slice + 1)]
+    if batch_axis == 0:
+        return [data[begin:end] for begin, end in pairwise(edges)]
     return [nd.slice_axis(data, axis=batch_axis, begin=begin, end=end) for begin, end in pairwise(edges)]
 
 
@@ -34,7 +46,9 @@ def split_and_load(
 
 def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale the arrays in place until their joint norm is at most `max_norm`. Returns what it was."""
-    norm = nd.sqrt(nd.add_n(*[nd.sum(nd.square(x.astype("float32"))) for x in arrays]))
+    norm = nd.sqrt(
+        nd.add_n(*[x.astype("float32").square().sum().as_in_context(arrays[0].context) for x in arrays])
+    )
     value = norm.asscalar()
     if check_isfinite and not math.isfinite(value):
         warnings.warn(f"clip_global_norm: the norm is {value}, so the results are undefined", stacklevel=3)
@@ -42,6 +56,53 @@ def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: boo
         for x in arrays:
             x *= max_norm / (float(value) + 1e-8)
     return value if check_isfinite else norm
+
+
+def shape_is_known(shape: Sequence[int] | None) -> bool:
+    return bool(shape and all(shape))
+
+
+def check_sha1(filename: PathLike, sha1_hash: str) -> bool:
+    with reporting("read", filename), as_path("check_sha1", filename).open("rb") as file:
+        return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash
+
+
+def download(
+    url: str,
+    path: PathLike | None = None,
+    overwrite: bool = False,
+    sha1_hash: str | None = None,
+    retries: int = 5,
+    verify_ssl: bool = True,
+) -> str:
+    """The path to which MXNet would download, if the right file is there already. Nothing is fetched."""
+    target = Path(path or "").expanduser()
+    target = target / url.rpartition("/")[2] if target.is_dir() else target
+    if overwrite or not target.is_file() or (sha1_hash and not check_sha1(target, sha1_hash)):
+        raise MissingFileError(
+            f"Treadle downloads nothing; save {url} as {target}, and do not pass overwrite"
+        )
+    return str(target)
+
+
+class HookHandle:
+    """Removes a hook: by `detach`, or at the end of a `with` block."""
+
+    _hooks: dict[int, Callable[..., Any]]
+
+    def attach(self, hooks_dict: dict[int, Callable[..., Any]], hook: Callable[..., Any]) -> Self:
+        self._hooks, self._id = hooks_dict, id(hook)
+        hooks_dict[self._id] = hook
+        return self
+
+    def detach(self) -> None:
+        self._hooks.pop(self._id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.detach()
 
 
 explain_module(__name__)

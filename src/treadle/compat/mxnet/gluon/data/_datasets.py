@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle.compat._engine import PathLike, ShapeError, UnsupportedError, as_path
 from treadle.compat._gaps import Partial
+from treadle.compat.mxnet.gluon._errors import insist
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.recordio import MXIndexedRecordIO
 
@@ -39,6 +40,12 @@ class Dataset(Partial):
     def sample(self, sampler: Any) -> Dataset:
         chosen = list(sampler)
         return _Derived(lambda number: self[chosen[number]], len(chosen))
+
+    def shard(self, num_shards: int, index: int) -> Dataset:
+        """One of `num_shards` runs of samples, whose lengths differ by one at most."""
+        insist(0 <= index < num_shards, f"shard: {index=} is not one of {num_shards} shards")
+        each, extra = divmod(len(self), num_shards)
+        return self.sample(range(*(each * x + min(x, extra) for x in (index, index + 1))))
 
     def take(self, count: int | None) -> Dataset:
         return self.sample(range(len(self))[:count])

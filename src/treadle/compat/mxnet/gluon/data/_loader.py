@@ -10,6 +10,7 @@ import numpy as np
 from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import ndarray as nd
+from treadle.compat.mxnet.gluon._errors import insist
 
 
 class Sampler:
@@ -21,7 +22,7 @@ class Sampler:
 
 class SequentialSampler(Sampler):
     def __init__(self, length: int, start: int = 0) -> None:
-        self._numbers = range(start, start + length)
+        self._numbers: Sequence[int] = range(start, start + length)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._numbers)
@@ -35,6 +36,22 @@ class RandomSampler(SequentialSampler):
 
     def __iter__(self) -> Iterator[int]:
         return map(int, np.random.permutation(self._numbers))
+
+
+class FilterSampler(SequentialSampler):
+    """The samples of a data set for which `fn` holds."""
+
+    def __init__(self, fn: Callable[[Any], Any], dataset: Any) -> None:
+        self._numbers = [number for number, sample in enumerate(dataset) if fn(sample)]
+
+
+class IntervalSampler(SequentialSampler):
+    """Every `interval`th sample from 0, and with `rollover` then from 1, and so on."""
+
+    def __init__(self, length: int, interval: int, rollover: bool = True) -> None:
+        insist(0 < interval <= length, f"IntervalSampler: {interval=} must be between 1 and {length=}")
+        starts = range(interval if rollover else 1)
+        self._numbers = [number for start in starts for number in range(start, length, interval)]
 
 
 class BatchSampler(Sampler):
@@ -65,9 +82,9 @@ class BatchSampler(Sampler):
         return int(whole) + bool(rest and self._last_batch == "keep")
 
 
-def _stacked(samples: Sequence[Any]) -> Any:
+def default_batchify_fn(samples: Sequence[Any]) -> Any:
     if isinstance(samples[0], tuple):
-        return [_stacked(column) for column in zip(*samples, strict=True)]
+        return [default_batchify_fn(column) for column in zip(*samples, strict=True)]
     rows = [x.asnumpy() if isinstance(x, nd.NDArray) else np.asarray(x) for x in samples]
     if len(shapes := {row.shape for row in rows}) > 1:
         raise ShapeError(f"DataLoader: samples have shapes {sorted(shapes)[:4]}; pad them in a batchify_fn")
@@ -104,7 +121,7 @@ class DataLoader(Partial):
                 "DataLoader: pass batch_size with at most one of shuffle and sampler, or batch_sampler alone"
             )
         self._dataset, self._batch_sampler = dataset, batch_sampler
-        self._batchify_fn = batchify_fn or _stacked
+        self._batchify_fn = batchify_fn or default_batchify_fn
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._batch_sampler:

@@ -14,7 +14,13 @@ from treadle.compat.mxnet.gluon.nn._convolution import (
     Conv3D,
     Conv3DTranspose,
 )
-from treadle.compat.mxnet.gluon.nn._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from treadle.compat.mxnet.gluon.nn._normalization import (
+    BatchNorm,
+    BatchNormReLU,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+)
 from treadle.compat.mxnet.gluon.nn._pooling import (
     AvgPool1D,
     AvgPool2D,
@@ -32,7 +38,8 @@ from treadle.compat.mxnet.gluon.nn._pooling import (
 
 # fmt: off
 __all__ = [
-    "ELU", "GELU", "SELU", "Activation", "AvgPool1D", "AvgPool2D", "AvgPool3D", "BatchNorm", "Block",
+    "ELU", "GELU", "SELU", "Activation", "AvgPool1D", "AvgPool2D", "AvgPool3D", "BatchNorm",
+    "BatchNormReLU", "Block",
     "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Dense", "Dropout",
     "Embedding", "Flatten", "GlobalAvgPool1D", "GlobalAvgPool2D", "GlobalAvgPool3D", "GlobalMaxPool1D",
     "GlobalMaxPool2D", "GlobalMaxPool3D", "GroupNorm", "HybridBlock", "HybridLambda", "HybridSequential",

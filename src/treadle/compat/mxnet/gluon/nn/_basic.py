@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 from treadle.compat.mxnet.gluon.nn._activations import optional_activation
 
@@ -21,6 +23,7 @@ class Dense(HybridBlock):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._units, self._in_units, self._flatten = units, in_units, flatten
         self._kwargs = {"num_hidden": units, "no_bias": not use_bias, "flatten": flatten}
         self.weight = self._deferred("weight", (units, in_units), weight_initializer, dtype=dtype)
         self.bias = self._deferred("bias", (units,), bias_initializer, dtype=dtype) if use_bias else None
@@ -53,7 +56,7 @@ class Embedding(HybridBlock):
         )
 
     def _summary(self) -> str:
-        return "{input_dim} -> {output_dim}".format(**self._kwargs)
+        return "{input_dim} -> {output_dim}, {0}".format(np.dtype(self.weight.dtype), **self._kwargs)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
         return F.Embedding(x, weight, dtype=self.weight.dtype, name="fwd", **self._kwargs)
@@ -72,8 +75,11 @@ class Dropout(HybridBlock):
 
 
 class Flatten(HybridBlock):
+    def __repr__(self) -> str:
+        return type(self).__name__
+
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.Flatten(x)
+        return F.flatten(x)
 
 
 class ReflectionPad2D(HybridBlock):

@@ -1,5 +1,6 @@
 """Blocks made of other blocks, or of a function."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 
 
 class _Chain(Block):
+    _summarized = False
+
     def add(self, *blocks: Block) -> None:
         for block in blocks:
             self.register_child(block)
@@ -27,16 +30,19 @@ class _Chain(Block):
         return part
 
     def _through(self, *args: Any) -> Any:
-        """A block that returns several values hands them all to the next."""
         for block in self:
-            result = block(*args)
-            args = tuple(result) if isinstance(result, tuple | list) else (result,)
-        return args[0] if len(args) == 1 else args
+            args = (block(*args),)
+        return args[0]
 
 
 class Sequential(_Chain):
     def forward(self, *args: Any) -> Any:
         return self._through(*args)
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        if active and self._children and all(isinstance(x, HybridBlock) for x in self):
+            warnings.warn(f"{self.name} would become one plan if it were a HybridSequential", stacklevel=3)
+        super().hybridize(active, **kwargs)
 
 
 class HybridSequential(_Chain, HybridBlock):
@@ -51,6 +57,9 @@ class Lambda(Block):
         super().__init__(prefix)
         self._function = getattr(ndarray, function) if isinstance(function, str) else function
 
+    def _summary(self) -> str:
+        return getattr(self._function, "__name__", "")
+
     def forward(self, *args: Any) -> Any:
         return self._function(*args)
 
@@ -61,6 +70,9 @@ class HybridLambda(HybridBlock):
     def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
         super().__init__(prefix)
         self._function = function
+
+    def _summary(self) -> str:
+        return getattr(self._function, "__name__", str(self._function))
 
     def hybrid_forward(self, F: Any, *args: Any) -> Any:
         if isinstance(self._function, str):

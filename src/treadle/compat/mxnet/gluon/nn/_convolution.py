@@ -26,7 +26,8 @@ class _Convolution(Windowed):
         **kwargs: Any,
     ) -> None:
         super().__init__(layout, **kwargs)
-        self._kwargs = {
+        self._channels, self._in_channels = channels, in_channels
+        self._kwargs |= {
             "kernel": self._each_axis("kernel_size", kernel_size),
             "stride": self._each_axis("strides", strides),
             "dilate": self._each_axis("dilation", dilation),
@@ -36,13 +37,28 @@ class _Convolution(Windowed):
             "no_bias": not use_bias,
         }
         whole, split = (channels, in_channels) if self._operator == "Convolution" else (in_channels, channels)
-        shape = (whole, split // groups, *self._kwargs["kernel"])
+        kernel, last = self._kwargs["kernel"], self._kwargs["layout"] != self._layout
+        shape = (whole, *kernel, split // groups) if last else (whole, split // groups, *kernel)
         self.weight = self._deferred("weight", shape, weight_initializer)
         self.bias = self._deferred("bias", (channels,), bias_initializer) if use_bias else None
         self.act = optional_activation(self, activation)
 
     def _alias(self) -> str:
         return "conv"
+
+    def _summary(self) -> str:
+        given, (outputs, inputs, *_) = self._kwargs, self.weight.shape
+        parts = [
+            f"{inputs or None} -> {outputs}",
+            f"kernel_size={given['kernel']}",
+            f"stride={given['stride']}",
+        ]
+        parts += [f"padding={given['pad']}"] * any(given["pad"])
+        parts += [f"dilation={given['dilate']}"] * (max(given["dilate"]) > 1)
+        parts += [f"groups={given['num_group']}"] * (given["num_group"] > 1)
+        return ", ".join(
+            parts + ["bias=False"] * given["no_bias"] + [repr(self.act)] * (self.act is not None)
+        )
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         y = getattr(F, self._operator)(x, weight, bias, name="fwd", **self._kwargs)

@@ -9,10 +9,14 @@ from treadle.compat.mxnet.gluon._hybrid import HybridBlock
 
 class _Normalization(HybridBlock):
     _kwargs: dict[str, Any]
+    gamma: Any
+    _thaws = True
+    """Whether setting `grad_req` can make it train a `gamma` or a `beta` that it was made without."""
 
     def _affine(self, size: int, scale: bool, center: bool, gamma: Any, beta: Any) -> None:
-        self.gamma = self._deferred("gamma", (size,), gamma, differentiable=scale)
-        self.beta = self._deferred("beta", (size,), beta, differentiable=center)
+        for name, init, trained in (("gamma", gamma, scale), ("beta", beta, center)):
+            options = {"grad_req": "write" if trained else "null", "differentiable": trained or self._thaws}
+            setattr(self, name, self._deferred(name, (size,), init, **options))
 
     def _summary(self) -> str:
         settings = {**self._kwargs, "in_channels": self.gamma.shape[0] or None}
@@ -20,6 +24,8 @@ class _Normalization(HybridBlock):
 
 
 class BatchNorm(_Normalization):
+    _thaws = False
+
     def __init__(
         self,
         axis: int = 1,
@@ -54,6 +60,11 @@ class BatchNorm(_Normalization):
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
     ) -> Any:
         return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
+
+
+class BatchNormReLU(BatchNorm):
+    def hybrid_forward(self, F: Any, *args: Any, **weights: Any) -> Any:
+        return F.relu(super().hybrid_forward(F, *args, **weights))
 
 
 class InstanceNorm(_Normalization):

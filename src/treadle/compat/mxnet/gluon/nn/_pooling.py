@@ -11,6 +11,12 @@ class _Pooling(Windowed):
     def _alias(self) -> str:
         return "pool"
 
+    def _summary(self) -> str:
+        return (
+            "size={kernel}, stride={stride}, padding={pad}, ceil_mode={0}, global_pool={global_pool}, "
+            "pool_type={1}, layout={layout}"
+        ).format(self._kwargs["pooling_convention"] == "full", self._kind, **self._kwargs)
+
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.Pooling(x, pool_type=self._kind, name="fwd", **self._kwargs)
 
@@ -21,14 +27,16 @@ class _Sliding(_Pooling):
         pool_size: Sizes = 2,
         strides: Sizes | None = None,
         padding: Sizes = 0,
-        *,
-        layout: str | None = None,
-        ceil_mode: bool = False,
+        ceil_mode: Any = False,
+        layout: Any = None,
         count_include_pad: bool = True,
         **kwargs: Any,
     ) -> None:
+        if isinstance(ceil_mode, str):  # some of MXNet's classes take these two the other way round
+            ceil_mode, layout = layout, ceil_mode
         super().__init__(layout, **kwargs)
-        self._kwargs = {
+        self._kwargs |= {
+            "global_pool": False,
             "kernel": self._each_axis("pool_size", pool_size),
             "stride": self._each_axis("strides", pool_size if strides is None else strides),
             "pad": self._each_axis("padding", padding),
@@ -37,10 +45,10 @@ class _Sliding(_Pooling):
         }
 
 
-class _Global(_Pooling):
+class _Global(_Sliding):
     def __init__(self, layout: str | None = None, **kwargs: Any) -> None:
-        super().__init__(layout, **kwargs)
-        self._kwargs = {"kernel": self._each_axis("pool_size", 1), "global_pool": True}
+        super().__init__(1, ceil_mode=True, layout=layout, **kwargs)
+        self._kwargs["global_pool"] = True
 
 
 class MaxPool1D(_Sliding):
