@@ -8,6 +8,7 @@ import pytest
 
 import treadle as tr
 from treadle._graph import dtypes
+from treadle.cli import main
 
 torch = pytest.importorskip("torch")
 
@@ -137,3 +138,15 @@ def test_training_goes_on_from_a_checkpoint(carried):
 def test_anything_else_is_refused_by_name(carried, message, make):
     with pytest.raises(tr.FormatError, match=message):
         carried({"entry": make()})
+
+
+def test_converted_weights_that_were_tied_load_strictly_in_pytorch(tmp_path):
+    from safetensors.torch import load_file
+
+    first, second = (torch.nn.Sequential(torch.nn.Embedding(5, 2), torch.nn.Linear(2, 5)) for _ in range(2))
+    first[1].weight = first[0].weight
+    torch.save(first.state_dict(), source := tmp_path / "a.bin")
+    with pytest.raises(SystemExit, match="0"):
+        main(["convert", str(source), "-o", str(target := tmp_path / "a.safetensors")])
+    second.load_state_dict(load_file(target))
+    assert plain(second.state_dict()) == plain(first.state_dict())

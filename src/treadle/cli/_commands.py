@@ -194,15 +194,22 @@ def check(
     epilog=_examples(
         "convert resnet-symbol.json resnet-0000.params --shape data=1,3,224,224 -o model.onnx",
         "convert predict_net.pb init_net.pb --shape data=1,3,224,224 -o model.onnx",
+        "convert pytorch_model.bin -o model.safetensors",
     )
 )
 def convert(
-    graph: Annotated[
+    source: Annotated[
         Path,
-        typer.Argument(metavar="GRAPH", help="MXNet's -symbol.json, or Caffe2's predict_net.pb or .pbtxt."),
+        typer.Argument(
+            metavar="SOURCE",
+            help="MXNet's -symbol.json, Caffe2's predict_net.pb or .pbtxt, PyTorch's .pt, .pth or .bin, "
+            "or the .index.json of shards.",
+        ),
     ],
-    weights: Annotated[Path, typer.Argument(metavar="WEIGHTS", help="Its .params, or its init_net.pb.")],
-    save: Annotated[Path, typer.Option("--save", "-o", help="The ONNX file to write.")],
+    save: Annotated[Path, typer.Option("--save", "-o", help="The .onnx or .safetensors file to write.")],
+    weights: Annotated[
+        Path | None, typer.Argument(metavar="WEIGHTS", help="A graph's .params, or its init_net.pb.")
+    ] = None,
     shapes: Annotated[
         list[str] | None,
         typer.Option("--shape", metavar="NAME=SIZES", help="For each input, as in data=1,3,224,224."),
@@ -212,13 +219,19 @@ def convert(
         typer.Option("--dtype", metavar="NAME=DTYPE", help="For an input that is not float32: ids=int64."),
     ] = None,
     static: Annotated[bool, typer.Option("--static", help="Keep the batch size fixed.")] = False,
+    key: Annotated[
+        str | None, typer.Option("--key", help="The one entry of a checkpoint to write, such as state_dict.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Convert an MXNet or Caffe2 model to ONNX. The first axis becomes a dynamic batch axis."""
+    """Convert an MXNet or Caffe2 model to ONNX, or PyTorch's weights to safetensors.
+
+    A model's first axis becomes a dynamic batch axis.
+    """
     from treadle.cli import _convert
 
     with reporting(as_json):
-        show(_convert.convert(graph, weights, save, shapes or [], dtypes or [], static), as_json)
+        show(_convert.convert(source, weights, save, shapes or [], dtypes or [], static, key), as_json)
 
 
 class Weights(enum.StrEnum):

@@ -12,6 +12,7 @@ from treadle._tensor.tensor import Tensor
 from treadle.cli._inputs import parse_shape
 from treadle.cli._inspect import declaration_data, declaration_table
 from treadle.cli._output import Report, lines, some
+from treadle.cli._weights import convert_weights
 from treadle.onnx import export
 from treadle.onnx._export.files import data_path_of
 from treadle.onnx._export.paths import NotGeneralError
@@ -19,6 +20,33 @@ from treadle.onnx._loading import load_outline
 
 
 def convert(
+    source: Path,
+    weights: Path | None,
+    target: Path,
+    shapes: Sequence[str],
+    dtypes: Sequence[str],
+    static: bool,
+    key: str | None,
+) -> Report:
+    if target.suffix.lower() == ".safetensors":
+        if weights is not None:
+            raise ArgumentError(
+                "converting to safetensors takes one file; for shards, give their .index.json"
+            )
+        if shapes or dtypes or static:
+            raise ArgumentError("--shape, --dtype and --static describe a graph, and safetensors holds none")
+        return convert_weights(source, target, key)
+    if weights is None:
+        raise ArgumentError(
+            f"an ONNX model needs a graph and its weights; to convert weights alone, {target} must end in "
+            ".safetensors"
+        )
+    if key is not None:
+        raise ArgumentError("--key chooses a part of a checkpoint, and is only for converting to safetensors")
+    return _convert_graph(source, weights, target, shapes, dtypes, static)
+
+
+def _convert_graph(
     graph: Path, weights: Path, target: Path, shapes: Sequence[str], dtypes: Sequence[str], static: bool
 ) -> Report:
     if graph.suffix.lower() == ".params" or weights.suffix.lower() == ".json":
