@@ -10,6 +10,7 @@ from treadle.distributions import (
     Categorical,
     Distribution,
     Independent,
+    MultivariateNormal,
     Normal,
     Uniform,
     kl_divergence,
@@ -19,6 +20,9 @@ from treadle.testing import assert_close
 
 MAKERS = {
     "Normal": lambda x: Normal(x, tr.exp(x)),
+    "MultivariateNormal": lambda x: MultivariateNormal(
+        x, x[..., None] * x[..., None, :] + tr.eye(x.shape[-1])
+    ),
     "Uniform": lambda x: Uniform(x, x * x + 1),
     "Bernoulli": lambda x: Bernoulli(logits=x),
     "Categorical": lambda x: Categorical(logits=x),
@@ -41,7 +45,7 @@ def test_draws_have_the_entropy_and_the_moments_that_are_claimed(name):
         np.testing.assert_allclose(draws.std(axis=0), p.stddev, rtol=0.03)
 
 
-@pytest.mark.parametrize("name", ["Normal", "Uniform"])
+@pytest.mark.parametrize("name", ["Normal", "Uniform", "MultivariateNormal"])
 def test_gradients_of_draws_estimate_those_of_the_moments(name):
     def estimate(x):
         return (MAKERS[name](x).rsample((40_000,)) ** 2).mean(axis=0).sum()
@@ -142,6 +146,12 @@ def test_checks_can_be_turned_off():
         (lambda: Categorical([1, 1]).log_prob(2), "number a category"),
         (lambda: Categorical([1, 1]).log_prob(0.5), "number a category"),
         (lambda: tr.jit(Categorical([1, 1]).log_prob)(tr.asarray(-1)), "out of range"),
+        (lambda: MultivariateNormal([0, 0]), "give one of"),
+        (lambda: MultivariateNormal([0, 0], tr.eye(3)), r"\[..., n, n\]"),
+        (lambda: MultivariateNormal([0, 0], [[1, 2], [2, 1]]), "positive definite"),
+        (lambda: MultivariateNormal([0, 0], [[1, 2], [0, 1]]), "symmetric"),
+        (lambda: MultivariateNormal([0, 0], scale_tril=tr.ones((2, 2))), "lower triangular"),
+        (lambda: MultivariateNormal([0, 0], tr.eye(2)).log_prob([1]), r"must end in \(2,\)"),
         (lambda: Independent(Normal(0, 1), 1), "cannot take 1 axes"),
         (lambda: kl_divergence(Normal(0, 1), Bernoulli(0.5)), "no formula for a Normal and a Bernoulli"),
         (lambda: kl_divergence(Categorical([1]), Categorical([1, 1])), "1 categories and 2"),

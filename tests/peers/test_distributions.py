@@ -41,7 +41,19 @@ def compare(function, arrays, wrap=lambda function: function):
             np.testing.assert_allclose(got.numpy(), want.detach().numpy(), rtol=1e-8, atol=1e-10, strict=True)
 
 
+def multivariate(keyword):
+    def make(d, loc, root):
+        xp = tr if d is distributions else torch
+        matrix = xp.tril(root) if keyword == "scale_tril" else root @ root.mT + xp.eye(3)
+        return d.MultivariateNormal(loc, **{keyword: matrix})
+
+    return make
+
+
 CASES = {
+    "covariance": (multivariate("covariance_matrix"), lambda: [reals(2, 3), unit(3, 3)], reals(4, 1, 3)),
+    "precision": (multivariate("precision_matrix"), lambda: [reals(3), unit(2, 3, 3)], reals(3)),
+    "factor": (multivariate("scale_tril"), lambda: [reals(4, 1, 2, 3), unit(1, 2, 3, 3)], reals(3, 1, 3)),
     "Normal": (lambda d, *x: d.Normal(*x), lambda: [reals(2, 1), unit(3)], reals(4, 1, 3)),
     "Uniform": (lambda d, *x: d.Uniform(*x), lambda: [-unit(2, 3), unit(3) + 1], unit(4, 1, 1)),
     "Bernoulli": (lambda d, p: d.Bernoulli(p), lambda: [unit(2, 3)], np.array([1.0, 0, 1])),

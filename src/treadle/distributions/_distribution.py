@@ -135,7 +135,12 @@ class Record(Distribution):
 
 
 def alike(name: str, *parameters: Any) -> list[Tensor]:
-    """Floats of one dtype and shape. A tensor that is so already stays itself, and so follows training."""
+    """Floats of one dtype and shape."""
     tensors = promote(name, *parameters, floating=True)
     shape = broadcast_shapes(name, [x.shape for x in tensors])
-    return [x if same(x.shape, shape) else tr.broadcast_to(x, shape) for x in tensors]
+    return [spread(x, shape) for x in tensors]
+
+
+def spread(x: Tensor, shape: Shape) -> Tensor:
+    """A broadcast refuses writes, so none is made where none is needed."""
+    return x if same(x.shape, shape) else tr.broadcast_to(x, shape)

@@ -15,6 +15,7 @@ from treadle.distributions._continuous import LOG_ROOT_TAU, Normal, Uniform
 from treadle.distributions._discrete import Bernoulli, Categorical, Discrete
 from treadle.distributions._distribution import Distribution
 from treadle.distributions._independent import Independent
+from treadle.distributions._multivariate import MultivariateNormal
 
 Formula = TypeVar("Formula", bound=Callable[[Any, Any], Tensor])
 
@@ -52,6 +53,13 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 def _normals(p: Normal, q: Normal) -> Tensor:
     ratio = p.scale / q.scale
     return (tr.square(ratio) + tr.square((p.loc - q.loc) / q.scale) - 1) / 2 - tr.log(ratio)
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    factor = tr.broadcast_to(tr.tril(p._factor), tr.broadcast_shapes(p._factor.shape, q._factor.shape))
+    spread = tr.square(q._whitened(factor)).sum(axis=(-2, -1))
+    return (spread + q._distance(p.loc)) / 2 + q._log_volume() - p.entropy()
 
 
 @register_kl(Uniform, Uniform)
