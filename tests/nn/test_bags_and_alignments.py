@@ -69,6 +69,7 @@ def test_ctc_takes_impossible_classes_and_ignores_its_padding():
         (([[1]], [4], [2]), "target_lengths must be from 0 to 1"),
         (([[1]], [4, 4], [1]), "2 entries, for 1 sequences"),
         (([[1]], [4], [1], 3), "blank=3"),
+        (([[1.5]], [4], [1]), "must be integers"),
         (([[3]], [4], [1]), "out of range"),
         (([[-1]], [4], [1]), "out of range"),
     ],

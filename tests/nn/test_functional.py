@@ -216,3 +216,16 @@ def test_a_hard_gumbel_draw_follows_the_softmax_and_has_the_soft_ones_gradient()
     np.testing.assert_allclose(draw(logits, True).mean(axis=0), [0.2, 0.7, 0.1], atol=0.01)
     hard, soft = (tr.grad(lambda x, hard: draw(x, hard)[:, 0].sum())(logits, x) for x in (True, False))
     np.testing.assert_array_equal(hard, soft)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda z: tr.nn.functional.mse_loss(z, z * 2),
+        lambda z: tr.nn.functional.layer_norm(z, (2,)),
+        lambda z: tr.nn.Linear(2, 2)(z),
+    ],
+)
+def test_an_imaginary_part_is_never_dropped(call):
+    with pytest.raises(tr.TreadleError, match="complex64"):
+        call(tr.asarray([[1j, 2]]))

@@ -268,3 +268,26 @@ def test_arguments_have_the_same_order_and_defaults(path):
         for position, (key, x) in enumerate(own.items()):
             assert x.default == other[key].default, (name, key)
             assert x.kind is x.KEYWORD_ONLY or list(other).index(key) == position, (name, key)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [*dict(OPTIMIZERS).items(), ("LBFGS", {"max_iter": 2, "lr": 0.1})]
+)
+def test_complex_parameters_agree(name, options):
+    def trained(xp):
+        starts = np.complex64([[1 + 2j, 3 - 1j], [-1j, 2]]), np.float32([2])
+        parameters = [xp.nn.Parameter(xp.asarray(x)) for x in starts]
+        optimizer = getattr(xp.optim, name)(parameters, **options)
+
+        def closure():
+            optimizer.zero_grad()
+            (loss := (abs(parameters[0] * parameters[1] - 1j) ** 2).sum()).backward()
+            if name != "LBFGS":  # which needs true gradients
+                xp.nn.utils.clip_grad_norm_(parameters, 70.0)
+            return loss
+
+        for _ in range(3):
+            optimizer.step(closure)
+        return parameters
+
+    assert_close(trained(tr), trained(torch))

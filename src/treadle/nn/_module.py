@@ -238,7 +238,7 @@ class Module(_hooks.Hooked):
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
-            parameter.requires_grad = requires_grad and dtypes.is_float(parameter.dtype)
+            parameter.requires_grad = requires_grad and dtypes.is_inexact(parameter.dtype)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -39,6 +39,8 @@ class Buffer(_Member):
     Unless `persistent`, it stays out of the state dict.
     """
 
+    __slots__ = ("persistent",)
+
     def __init__(self, data: Any = (), *, persistent: bool = True) -> None:
         super().__init__(data)
         self.persistent = persistent

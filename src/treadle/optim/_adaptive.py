@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import treadle as tr
 from treadle._errors import ArgumentError
-from treadle._graph.dtypes import accumulator
+from treadle._graph.dtypes import accumulator, real_of
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.calls import explained
 from treadle._tensor.neural import updates
@@ -128,7 +128,7 @@ class NAdam(_Moments):
         return super()._slots(group) | {"mu_product": 1}
 
     def _initial_state(self, parameter: Tensor, group: Group) -> State:
-        product = tr.ones((), dtype=accumulator(parameter.dtype), device=parameter.device)
+        product = tr.ones((), dtype=real_of(accumulator(parameter.dtype)), device=parameter.device)
         return super()._initial_state(parameter, group) | {"mu_product": product}
 
     def _move(self, gradient: Tensor, step: Tensor, state: State, settings: Group) -> Tensor:

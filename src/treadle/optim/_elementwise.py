@@ -12,12 +12,13 @@ import numpy as np
 
 import treadle as tr
 from treadle._errors import ArgumentError
-from treadle._graph.dtypes import accumulator
+from treadle._graph.dtypes import accumulator, is_complex, real_of
 from treadle._graph.movement import full
 from treadle._settings import current
 from treadle._tensor import tracing
 from treadle._tensor.conversion import cast
 from treadle._tensor.modes import RECORDING, changed
+from treadle._tensor.neural.common import as_pairs, from_pairs
 from treadle._tensor.replay import Replayed
 from treadle._tensor.tensor import Tensor
 from treadle.optim import _unused
@@ -98,10 +99,11 @@ class Rule(Optimizer):
 
     def _initial_state(self, parameter: Tensor, group: Group) -> State:
         wide = accumulator(parameter.dtype)
+        one = 1 + 1j if is_complex(wide) else 1
         return {
             name: tr.full((), first, dtype=tr.int64, device=parameter.device)
             if name == "step"
-            else tr.full(parameter.shape, first, dtype=wide, device=parameter.device)
+            else tr.full(parameter.shape, first * one, dtype=wide, device=parameter.device)
             for name, first in self._slots(group).items()
         }
 
@@ -179,18 +181,22 @@ class Rule(Optimizer):
         if not names <= kept.keys():
             with tracing.untraced():
                 kept.update(self._initial_state(parameter, group) | kept)
-        wide = accumulator(parameter.dtype)
-        value, gradient = cast(parameter, wide), cast(gradient, wide)
-        state = {name: kept[name] if name == "step" else cast(kept[name], wide) for name in names}
+        # The two parts of a complex number move as two real ones would.
+        wide = real_of(accumulator(parameter.dtype))
+        value, gradient = cast(as_pairs(parameter), wide), cast(as_pairs(gradient), wide)
+        before = {name: kept[name] if name == "step" else cast(as_pairs(kept[name]), wide) for name in names}
+        state = dict(before)
         result = self._update(value, -gradient if group["maximize"] else gradient, state, settings)
         flags = []
         if unused := _unused.find(parameter):
             skipped = tr.asarray(unused.flag, device=parameter.device)
             result = tr.where(skipped, value, result)
-            state = {name: tr.where(skipped, kept[name], x) for name, x in state.items()}
+            state = {name: tr.where(skipped, before[name], x) for name, x in state.items()}
             flags.append(unused.flag)
             unused.flag._rebind(tr.zeros_like(unused.flag))
-        parameter._rebind(cast(result, parameter.dtype))
+        parameter._rebind(from_pairs(result, parameter.dtype))
         for name, x in state.items():
-            kept[name]._rebind(x)
+            kept[name]._rebind(
+                from_pairs(x, accumulator(parameter.dtype)) if is_complex(kept[name].dtype) else x
+            )
         return [parameter, *kept.values(), *flags]

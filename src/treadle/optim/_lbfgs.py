@@ -11,11 +11,12 @@ from typing import Any
 
 import treadle as tr
 from treadle._errors import ArgumentError, ArgumentTypeError, TraceError
-from treadle._graph.dtypes import DType, accumulator
+from treadle._graph.dtypes import DType, accumulator, is_complex, real_of
 from treadle._tensor import tracing
 from treadle._tensor.conversion import cast
 from treadle._tensor.functions.calls import explained
 from treadle._tensor.modes import RECORDING, changed
+from treadle._tensor.neural.common import as_pairs, from_pairs
 from treadle._tensor.tensor import Tensor
 from treadle.nn._state import checked_value
 from treadle.optim._line_search import LineSearch, Point
@@ -119,7 +120,7 @@ class LBFGS(Optimizer):
 
     def _loaded_state(self, key: object, saved: Mapping[str, Any], parameter: Tensor, group: Group) -> Group:
         """PyTorch keeps the history in lists, and some numbers in tensors."""
-        size, dtype = sum(x.size for x in group["params"]), _dtype(group["params"])
+        size, dtype = sum(map(_width, group["params"])), _dtype(group["params"])
 
         def entry(name: str, *shape: int) -> Tensor:
             if (value := saved.get(name)) is None:
@@ -144,7 +145,12 @@ class LBFGS(Optimizer):
 
 
 def _dtype(parameters: list[Tensor]) -> DType:
-    return tr.result_type(*[accumulator(x.dtype) for x in parameters])
+    return tr.result_type(*[real_of(accumulator(x.dtype)) for x in parameters])
+
+
+def _width(x: Tensor) -> int:
+    """How many real numbers it holds. The parts of a complex one lie side by side."""
+    return x.size * (1 + is_complex(x.dtype))
 
 
 class _Objective:
@@ -163,7 +169,7 @@ class _Objective:
         return loss
 
     def _joined(self, parts: list[Tensor]) -> Tensor:
-        tr.eval(vector := tr.concat([cast(x, self._dtype).ravel() for x in parts]))
+        tr.eval(vector := tr.concat([cast(as_pairs(x.ravel()), self._dtype).T.ravel() for x in parts]))
         return vector
 
     def position(self) -> Tensor:
@@ -178,8 +184,12 @@ class _Objective:
     def _place(self, vector: Tensor) -> None:
         start = 0
         for x in self._parameters:
-            x._rebind(cast(vector[start : start + x.size].reshape(x.shape), x.dtype))
-            start += x.size
+            part, start = vector[start : start + _width(x)], start + _width(x)
+            x._rebind(
+                from_pairs(part.reshape(x.size, 2).T if is_complex(x.dtype) else part, x.dtype).reshape(
+                    x.shape
+                )
+            )
         tr.eval(self._parameters)
 
     def probe(self, origin: Tensor, direction: Tensor, distance: float) -> Point:

@@ -11,7 +11,7 @@ from typing import Any
 
 import treadle as tr
 from treadle._errors import ArgumentError, ArgumentTypeError
-from treadle._graph.dtypes import is_float
+from treadle._graph.dtypes import is_inexact
 from treadle._tensor import views
 from treadle._tensor.conversion import asarray, cast, detached
 from treadle._tensor.functions.arguments import check_option
@@ -49,7 +49,7 @@ def _fading(decay: float, average: Tensor, value: Tensor, count: Tensor) -> Tens
 
 
 def _toward(average: Tensor, value: Tensor, share: Tensor) -> Tensor:
-    wide = widened(average) if is_float(average.dtype) else cast(average, tr.float64)
+    wide = widened(average) if is_inexact(average.dtype) else cast(average, tr.float64)
     return cast(wide + (value - wide) * cast(share, wide.dtype), average.dtype)
 
 

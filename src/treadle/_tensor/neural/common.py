@@ -7,6 +7,8 @@ from typing import Any, ParamSpec
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.absorbing import AbsorbingMultiply
+from treadle._graph.complex_numbers import Complex
+from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.primitives import widened
@@ -17,7 +19,23 @@ Arguments = ParamSpec("Arguments")
 
 def widen(x: Tensor) -> Tensor:
     """`x` in the float dtype that a formula of several steps is carried in."""
+    if dtypes.is_complex(x.dtype):
+        raise DTypeError(
+            f"this layer or loss takes real numbers, not {x.dtype}; use tr.real, tr.imag or tr.abs first"
+        )
     return cast(x, dtypes.float64 if x.dtype == dtypes.float64 else dtypes.float32)
+
+
+def as_pairs(x: Tensor) -> Tensor:
+    """A complex tensor as its two parts, along a new first axis. A real one stays as it is."""
+    return xp.stack([xp.real(x), xp.imag(x)]) if dtypes.is_complex(x.dtype) else x
+
+
+def from_pairs(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    """Back from `as_pairs`, to a tensor of `dtype`."""
+    if not dtypes.is_complex(dtype):
+        return cast(x, dtype)
+    return apply(Complex(), *xp.unstack(cast(x, dtypes.real_of(dtype))))
 
 
 def rounded_once(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:

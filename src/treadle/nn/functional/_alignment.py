@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from treadle._errors import ArgumentError, ShapeError
+from treadle._errors import ArgumentError, DTypeError, ShapeError
+from treadle._graph.dtypes import INTEGERS
 from treadle._graph.sizes import least
 from treadle._tensor import functions as xp
 from treadle._tensor.conversion import asarray, cast
@@ -34,6 +35,8 @@ def ctc_loss(
         raise ShapeError(
             f"ctc_loss: shapes {x.shape} and {labels.shape} are not [time, batch, classes], [batch, length]"
         )
+    if labels.size and labels.dtype not in INTEGERS:
+        raise DTypeError(f"ctc_loss: targets must be integers, not {labels.dtype}")
     logs = widen(x if x.ndim == 3 else x[:, None])
     time, batch, classes = logs.shape
     if not 0 <= blank < classes:

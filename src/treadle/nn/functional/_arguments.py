@@ -44,7 +44,7 @@ def like_weight(name: str, input: Any, weight: Tensor | None) -> Tensor:
     x = beside(input, weight)
     if x.dtype is weight.dtype:
         return x
-    if dtypes.is_float(x.dtype) and x.dtype != weight.dtype:
+    if dtypes.is_inexact(x.dtype) and x.dtype != weight.dtype:
         raise DTypeError(
             f"{name}: the input is {x.dtype} but the weights are {weight.dtype}; "
             f"cast the input with .astype(tr.{weight.dtype})"

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import treadle as tr
 from treadle._errors import ArgumentError, ArgumentTypeError, GradientError
-from treadle._graph.dtypes import accumulator
+from treadle._graph.dtypes import accumulator, is_complex
 from treadle._tensor.conversion import cast
+from treadle._tensor.functions.primitives import widened
 from treadle._tensor.tensor import Tensor
 from treadle.nn._containers import ParameterList
 from treadle.nn._module import Module
@@ -32,7 +33,7 @@ def clip_grad_norm_(
     if not order > 0:
         raise ArgumentError(f"clip_grad_norm_: norm_type must be positive, not {norm_type}")
     with tr.no_grad():
-        sizes = [cast(x, accumulator(x.dtype)) for x in gradients if x.size] or [tr.zeros(())]
+        sizes = [abs(x) if is_complex(x.dtype) else widened(x) for x in gradients if x.size] or [tr.zeros(())]
         if order == math.inf:
             norm = tr.stack([abs(x).max() for x in sizes]).max()
         elif order == 2:
