@@ -1,6 +1,7 @@
 """Continue a text with a decoder, by always taking the likeliest token.
 
 The folder holds model.onnx and tokenizer.json, as `optimum-cli export onnx --model NAME FOLDER` writes them.
+It needs `pip install "tokenizers>=1"`.
 """
 
 import argparse
@@ -12,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 import treadle as tr
 
@@ -46,21 +46,22 @@ def main(arguments=None):
     if not (model.exists() and vocabulary.exists()):
         parser.error(f"{options.folder} must hold {model.name} and {vocabulary.name}")
 
-    tokenizer, ends = Tokenizer.from_file(str(vocabulary)), end_tokens(options.folder)
+    tokenizer, ends = Tokenizer.from_file(str(vocabulary)).compile(), end_tokens(options.folder)
     if not (prompt := tokenizer.encode(options.prompt).ids):
         parser.error("the prompt has no tokens")
     names = [x.name for x in onnx.load(model, load_external_data=False).graph.input]
     runner = tr.Runner(model, state="auto")
 
-    stream = DecodeStream(skip_special_tokens=True)  # it holds a character back until all its bytes are there
-    print(*[stream.step(tokenizer, token) or "" for token in prompt], sep="", end="", flush=True)
+    # It holds a character back until all its bytes are there.
+    stream = tokenizer.decode_stream(skip_special_tokens=True)
+    print(stream.step(list(prompt)) or "", end="", flush=True)
     tokens, times = [], []
     for _, token in zip(range(options.tokens), greedy(runner, names, prompt), strict=False):
         if token in ends:
             break
         tokens.append(token)
         times.append(time.perf_counter())
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+        print(stream.step(token) or "", end="", flush=True)
     print()
     if len(times) > 2:
         rate = (len(times) - 2) / (times[-1] - times[1])
