@@ -21,6 +21,7 @@ from treadle.data._worker import GRACE, Brief, work
 
 PATIENCE = 0.2
 """The seconds between looks at a silent worker."""
+KILLED = 9
 
 
 def start_method(context: Any) -> Any:
@@ -114,7 +115,7 @@ class Pool:
 def _fate(code: int | None) -> str:
     if code is None or code >= 0:
         return f"exited unexpectedly, with code {code}; anything that it printed is above"
-    hint = ", as happens when memory runs out" if -code == signal.SIGKILL else ""
+    hint = ", as happens when memory runs out" if -code == KILLED else ""
     return f"exited unexpectedly: it was killed by signal {-code} ({signal.strsignal(-code)}){hint}"
 
 
