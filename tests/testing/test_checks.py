@@ -149,3 +149,11 @@ def test_a_function_that_writes_leaves_the_callers_array_alone():
     x = X.copy()
     check_reference(lambda a: a.__imul__(2), lambda a: a.__imul__(2), x)
     assert np.array_equal(x, X)
+
+
+def test_a_complex_gradient_must_be_conjugated():
+    z = X + 1j * X[::-1]
+    check_gradients(square_with(lambda g, x: g * 2 * x.conj()), z, order=2)
+    check_reference(tr.exp, np.exp, z)
+    with pytest.raises(testing.ValueMismatch, match="the gradient of input 0"):
+        check_gradients(square_with(lambda g, x: g * 2 * x), z)

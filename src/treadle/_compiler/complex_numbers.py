@@ -173,4 +173,7 @@ class _OnPairs:
             for x, paired in zip(arrays, self.paired[1:], strict=True)
         ]
         result = np.asarray(self.function(*joined))
-        return np.stack([result.real, result.imag], axis=-1) if self.paired[0] else result
+        if not self.paired[0]:
+            return result
+        result = np.asarray(result, np.result_type(result, np.complex64))
+        return result[..., None].view(real_of(result.dtype))

@@ -39,7 +39,7 @@ _ATTRIBUTES = {
     "neg": "-x",
     "nelement": "x.size",
     "new_zeros": "tr.zeros(shape, x.dtype)",
-    "norm": "tr.sqrt((x * x).sum(axis))",
+    "norm": "tr.linalg.vector_norm(x)",
     "normal_": "nn.init.normal_(x)",
     "numel": "x.size",
     "permute": "x.transpose(*axes)",
@@ -69,12 +69,15 @@ _ATTRIBUTES |= {name: f"x {symbol} y" for name, symbol in (_ARITHMETIC | _OPERAT
 _ATTRIBUTES |= {f"{name}_": f"x {symbol}= y" for name, symbol in _ARITHMETIC.items()}
 _ATTRIBUTES |= {name: f"tr.{name}(x)" for name in _UNARY.split()}
 
+_MATRIX = "cholesky cholesky_solve cross det matrix_exp matrix_power qr slogdet svd"
 _FUNCTIONS = {
     "absolute": "abs",
     "as_tensor": "asarray",
     "autograd": "grad, or tr.custom_gradient",
     "bmm": "matmul",
     "cat": "concat",
+    "cdouble": "complex128",
+    "cfloat": "complex64",
     "clamp": "clip",
     "compile": "jit",
     "cuda": '__array_namespace_info__().devices() to see whether "cuda" is there',
@@ -89,16 +92,18 @@ _FUNCTIONS = {
     "inference_mode": "no_grad",
     "InferenceSession": "Runner, or treadle.compat.onnxruntime",
     "int": "int32",
+    "inverse": "linalg.inv",
     "is_tensor": "Tensor with isinstance",
     "loadtxt": "asarray(np.loadtxt(path))",
     "log_softmax": "nn.functional.log_softmax",
+    "logdet": "linalg.slogdet",
     "long": "int64",
     "LongTensor": "asarray(data, tr.int64)",
     "manual_seed": "random.seed",
     "mm": "matmul",
     "mod": "remainder",
     "ndarray": "Tensor",
-    "norm": "sqrt((x * x).sum(axis))",
+    "norm": "linalg.norm",
     "permute": "permute_dims",
     "power": "pow",
     "rand": "random.uniform",
@@ -116,7 +121,12 @@ _FUNCTIONS = {
     "topk": "top_k",
     "unsqueeze": "expand_dims",
     "utils": "data",
+    "view_as_complex": "complex(x[..., 0], x[..., 1])",
+    "view_as_real": "stack([x.real, x.imag], axis=-1)",
 } | {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
+_WINDOWS = [f"{name}_window" for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")]
+_FUNCTIONS |= {name: f"fft.{name}" for name in ("istft", "stft", *_WINDOWS)}
+_FUNCTIONS |= {name: f"linalg.{name}" for name in _MATRIX.split()}
 
 
 def missing_function(name: str) -> SpellingError:

@@ -2,10 +2,7 @@
 
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import DType, accumulator, is_complex, real_of
-from treadle._graph.routines import Routine
 from treadle._tensor.conversion import cast, promote
-from treadle._tensor.dispatch import apply
-from treadle._tensor.evaluation import evaluate
 from treadle._tensor.functions.arguments import Operand, as_matrices
 from treadle._tensor.tensor import Tensor
 
@@ -28,14 +25,6 @@ def squares(name: str, x: Operand) -> tuple[Tensor, DType]:
     return a, dtype
 
 
-def run(routine: Routine, *operands: Tensor) -> Tensor:
-    """One that may refuse a matrix runs at once, so that a `try` around the call can catch that."""
-    result = apply(routine, *operands)
-    if routine.can_fail and not result._node.traced:
-        evaluate([result._node], result._device)
-    return result
-
-
 def adjoint(a: Tensor) -> Tensor:
     return a.mT.conj()
 
@@ -43,3 +32,8 @@ def adjoint(a: Tensor) -> Tensor:
 def real_part(x: Tensor, dtype: DType) -> Tensor:
     """A result that is real, whatever the `dtype` of the matrices is."""
     return cast(x.real if is_complex(x.dtype) else x, real_of(dtype))
+
+
+def squared(x: Tensor) -> Tensor:
+    """The square of the magnitude, which unlike that is smooth at zero."""
+    return x.real * x.real + x.imag * x.imag if is_complex(x.dtype) else x * x

@@ -1,18 +1,24 @@
 """Square systems, inverses and determinants."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from treadle._errors import ShapeError
+from treadle._errors import AxisError, ShapeError
 from treadle._graph.linalg.determinants import Determinant, LogDeterminant
 from treadle._graph.linalg.solvers import Cholesky, Inverse, Solve, SolveTriangular
 from treadle._tensor.conversion import cast
-from treadle._tensor.functions.arguments import Operand
-from treadle._tensor.functions.primitives import narrowed, reshaped
+from treadle._tensor.functions.arguments import Axes, Operand, as_axes, integer
+from treadle._tensor.functions.primitives import moved, narrowed, reshaped, run
 from treadle._tensor.tensor import Tensor
-from treadle.linalg._operands import adjoint, inexact, real_part, run, squares
+from treadle.linalg._operands import adjoint, inexact, real_part, squares
 
-__all__ = ["cholesky", "cholesky_solve", "det", "inv", "slogdet", "solve", "solve_triangular"]
+# fmt: off
+__all__ = [
+    "cholesky", "cholesky_solve", "det", "inv", "slogdet", "solve", "solve_triangular", "tensorinv",
+    "tensorsolve",
+]
+# fmt: on
 
 
 class SlogdetResult(NamedTuple):
@@ -95,3 +101,33 @@ def slogdet(x: Operand, /) -> SlogdetResult:
     both = run(LogDeterminant("slogdet"), a)
     sign, logarithm = (reshaped(narrowed(both, both.ndim - 1, n, n + 1), a.shape[:-2]) for n in (0, 1))
     return SlogdetResult(cast(sign, dtype), real_part(logarithm, dtype))
+
+
+def _as_square(name: str, a: Tensor, count: int) -> Tensor:
+    """With the first so many axes for rows, and the rest for columns."""
+    rows, columns = math.prod(a.shape[:count]), math.prod(a.shape[count:])
+    if rows != columns:
+        raise ShapeError(
+            f"{name}: the first {count} axes of {a.shape} must hold as many elements as the rest"
+        )
+    return reshaped(a, (rows, columns))
+
+
+def tensorinv(x: Operand, /, ind: int = 2) -> Tensor:
+    """The `y` for which `tensordot(y, x, ind)` is the identity."""
+    [a], dtype = inexact("tensorinv", x)
+    if not 0 < integer("tensorinv", "ind", ind) <= a.ndim:
+        raise AxisError(f"tensorinv: ind is {ind}, but must be from 1 to {a.ndim}, the number of axes")
+    inverse = run(Inverse("tensorinv"), _as_square("tensorinv", a, ind))
+    return cast(reshaped(inverse, a.shape[ind:] + a.shape[:ind]), dtype)
+
+
+def tensorsolve(x1: Operand, x2: Operand, /, axes: Axes = None) -> Tensor:
+    """The `x` with `tensordot(x1, x, x.ndim) == x2`, once the `axes` of `x1` are moved to its end."""
+    (a, b), dtype = inexact("tensorsolve", x1, x2)
+    last = as_axes("tensorsolve", () if axes is None else axes, a.ndim)
+    a = moved(a, last, a.ndim - len(last))
+    if a.shape[: b.ndim] != b.shape:
+        raise ShapeError(f"tensorsolve: shape {a.shape} does not begin with the right side's {b.shape}")
+    x = run(Solve("tensorsolve"), _as_square("tensorsolve", a, b.ndim), reshaped(b, (b.size, 1)))
+    return cast(reshaped(x, a.shape[b.ndim :]), dtype)

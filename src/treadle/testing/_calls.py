@@ -10,7 +10,7 @@ import numpy as np
 
 import treadle as tr
 from treadle._errors import ArgumentError
-from treadle._graph.dtypes import is_float
+from treadle._graph.dtypes import float64, is_complex, is_inexact, promote
 from treadle._storage import Array
 from treadle._tensor import trees
 from treadle.testing._close import is_array, to_numpy
@@ -18,7 +18,7 @@ from treadle.testing._failures import noting
 
 
 class Call:
-    """A function with its inputs. The *variables* are the float arrays among those, however they are nested.
+    """A function with its inputs. The *variables* are the float and complex arrays among those, at any depth.
 
     `adopt` turns a NumPy array into what the function takes. Every run gets new arrays and the same random
     draws, so a function may write to its arguments, or use dropout.
@@ -57,7 +57,7 @@ class Call:
         """The gradient of the float results, weighted by `cotangents`, by Treadle's autograd."""
 
         def loss(tensors: list[tr.Tensor]) -> Any:
-            return sum(tr.sum(y * g) for y, g in zip(floats(self(tensors)), cotangents, strict=True))
+            return weighted(floats(self(tensors)), cotangents)
 
         gradients: list[tr.Tensor] = tr.grad(loss)(list(variables))
         return gradients
@@ -77,21 +77,37 @@ def _as_numpy(tree: Any) -> Any:
 
 def _is_float_array(x: Any) -> bool:
     if hasattr(x, "is_floating_point"):
-        return bool(x.is_floating_point())
-    return is_array(x) and is_float(x.dtype)
+        return bool(x.is_floating_point() or x.is_complex())
+    return is_array(x) and is_inexact(x.dtype)
 
 
 def floats(tree: Any) -> list[Any]:
     return [x for x in trees.flatten(tree)[0] if _is_float_array(x)]
 
 
+def weighted(results: Sequence[Any], cotangents: Sequence[Any]) -> Any:
+    """The real loss whose gradient in the results is the cotangents, in any library's arrays."""
+    return sum((y * g.conj()).real.sum() for y, g in zip(results, cotangents, strict=True))
+
+
+def doubled(arrays: Sequence[Array]) -> list[Array]:
+    """In float64 or complex128."""
+    return [x.astype(promote(x.dtype, float64)) for x in arrays]
+
+
+def uneven(source: np.random.Generator, like: Array, low: float, high: float) -> Array:
+    """Of both signs, with parts whose magnitudes are between the bounds."""
+
+    def part() -> Array:
+        return np.asarray(source.uniform(low, high, like.shape) * source.choice([-1, 1], like.shape))
+
+    return np.asarray(part() + 1j * part() if is_complex(like.dtype) else part(), like.dtype)
+
+
 def cotangents_for(result: Any) -> list[Array]:
     """Uneven weights of both signs, since a plain sum hides any mistake that only moves gradients about."""
     source = np.random.default_rng(0)
-    return [
-        np.asarray(source.uniform(0.5, 1.5, y.shape) * source.choice([-1, 1], y.shape), y.dtype)
-        for y in floats(result)
-    ]
+    return [uneven(source, y, 0.5, 1.5) for y in floats(result)]
 
 
 def require_results(name: str, result: Any) -> None:

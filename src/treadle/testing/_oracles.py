@@ -11,10 +11,10 @@ import treadle as tr
 from treadle import _settings
 from treadle._backends import is_available
 from treadle._errors import ArgumentError, DeviceError
-from treadle._graph.dtypes import bfloat16
+from treadle._graph.dtypes import bfloat16, real_of
 from treadle._storage import Array
 from treadle._tensor import trees
-from treadle.testing._calls import Call, cotangents_for, floats, require_results
+from treadle.testing._calls import Call, cotangents_for, floats, require_results, weighted
 from treadle.testing._close import TOLERANCES, DTypeRule, assert_close, to_numpy
 from treadle.testing._gradients import ATOL, RTOL, Differences
 from treadle.testing._grids import Paired, wanted_devices
@@ -91,7 +91,7 @@ def check_reference(
         if framework == "torch":
             _compare_gradients(call, found, _torch_gradients(oracle, cotangents), rtol, atol)
         else:
-            defaults = max((RTOL, ATOL), *[TOLERANCES[x.dtype] for x in (*found, *cotangents)])
+            defaults = max((RTOL, ATOL), *[TOLERANCES[real_of(x.dtype)] for x in (*found, *cotangents)])
             # Differences have an error of their own, however exact the values are asked to be.
             differences = Differences(rtol=max(rtol or 0, defaults[0]), atol=max(atol or 0, defaults[1]))
             differences.compare(oracle, cotangents, found)
@@ -125,7 +125,7 @@ def _torch_gradients(oracle: Call, cotangents: Sequence[Array]) -> list[Array]:
     torch = importlib.import_module("torch")
     leaves = [_to_torch(x).requires_grad_() for x in oracle.variables]
     results = floats(oracle([x.clone() for x in leaves]))  # a leaf could not be written to
-    loss = sum((y * _to_torch(g)).sum() for y, g in zip(results, cotangents, strict=True))
+    loss = weighted(results, list(map(_to_torch, cotangents)))
     if not getattr(loss, "requires_grad", False):
         return [np.zeros_like(x) for x in oracle.variables]
     return [to_numpy(g) for g in torch.autograd.grad(loss, leaves, materialize_grads=True)]

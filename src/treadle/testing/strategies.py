@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
@@ -59,7 +58,7 @@ def tensors(
     if elements is None:
         elements = _moderate(dtype)
     # Floats are drawn wide and then rounded, so that any strategy for them suits every float dtype.
-    source = np.dtype(np.float64) if _dtypes.is_float(dtype) else dtype
+    source = _dtypes.promote(dtype, _dtypes.float64) if _dtypes.is_inexact(dtype) else dtype
     return tr.asarray(draw(numpy_strategies.arrays(source, shape, elements=elements)), dtype)
 
 
@@ -88,4 +87,6 @@ def _moderate(dtype: DType) -> st.SearchStrategy[Any]:
         return st.booleans()
     if _dtypes.is_float(dtype):
         return st.floats(-_MAGNITUDE, _MAGNITUDE)
+    if _dtypes.is_complex(dtype):
+        return st.complex_numbers(max_magnitude=_MAGNITUDE)
     return st.integers(0 if dtype in _dtypes.UNSIGNED else -_MAGNITUDE, _MAGNITUDE)

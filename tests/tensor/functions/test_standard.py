@@ -15,7 +15,7 @@ from treadle._graph import dtypes
 from treadle.testing import assert_close
 
 STANDARD = [dtype for dtype in dtypes.EVERY if dtype not in dtypes.HALVES]
-NOT_OURS = {"fft", "linalg", "Device", "__version__", "ArrayAPIStrictFlags"}
+NOT_OURS = {"Device", "__version__", "ArrayAPIStrictFlags"}
 NAMES = [name for name in strict.__all__ if name not in NOT_OURS and "strict" not in name]
 SPECIAL = [math.nan, -math.inf, -2.0, -1.0, -0.5, -0.0, 0.0, 0.5, 1.0, 2.0, 3.0, math.inf]
 
@@ -26,8 +26,15 @@ def test_every_name_is_there():
     assert set(tr.__all__) <= set(dir(tr))
 
 
+@pytest.mark.parametrize("extension", ["fft", "linalg"])
+def test_the_extensions_are_whole(extension):
+    assert set(getattr(strict, extension).__all__) <= set(getattr(tr, extension).__all__)
+
+
 def test_import_loads_nothing_heavy():
-    program = "import sys, treadle; assert not {'onnx', 'llvmlite', 'treadle.nn'} & set(sys.modules)"
+    program = (
+        "import sys, treadle; assert not {'onnx', 'llvmlite', 'treadle.nn', 'treadle.fft'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treadle._graph.complex_numbers import conjugate
+from treadle._graph.complex_numbers import conjugate, real
 from treadle._graph.dtypes import is_complex
+from treadle._graph.elementwise import EQUAL, cast, where
 from treadle._graph.linalg.failures import attempted, on_finite
-from treadle._graph.linalg.matrices import adjoint, as_row, as_scale, diagonal, real_part, times
+from treadle._graph.linalg.matrices import adjoint, as_row, as_scale, diagonal, on_diagonal, real_part, times
 from treadle._graph.linalg.solvers import Inverse
-from treadle._graph.movement import narrow
+from treadle._graph.linalg.spectra import Singular
+from treadle._graph.movement import narrow, positions, reshape
 from treadle._graph.node import Gradients, Node, Signature
-from treadle._graph.reduction import total
+from treadle._graph.reduction import Reduce, total
 from treadle._graph.routines import Routine
 from treadle._storage import Array
 
@@ -44,8 +46,18 @@ class Adjugate(Routine):
         return result
 
     def gradient(self, g: Node, result: Node, a: Node) -> Gradients:
-        inverse, adjugate = adjoint(Inverse(self.caller, strict=False)(a)), adjoint(result)
-        return [total(diagonal(times(adjugate, g)), (a.ndim - 1,)) * inverse - times(adjugate, g, inverse)]
+        """In the bases of the singular vectors it needs only products of the values, and so no inverse."""
+        svd = Singular(self.caller)
+        values, u, v = svd.unpacked(svd(a), a)
+        cube = values.shape[-1:] * 3
+        i, j, k = (positions(cube, axis) for axis in range(3))
+        factors = where(EQUAL(k, i) | EQUAL(k, j), 1, as_row(as_row(real(values))))
+        others = cast(reshape(Reduce("multiply", (a.ndim,))(factors), a.shape), a.dtype)
+        inner = times(adjoint(v), g, u)
+        traces = total(others * diagonal(inner), (a.ndim - 1,))
+        inner = where(on_diagonal(inner), traces, 0) - others * inner
+        phase = Determinant(self.caller)(times(v, adjoint(u)))
+        return [as_scale(phase) * times(u, inner, adjoint(v))]
 
 
 def _adjugate_by_svd(a: Array) -> Array:

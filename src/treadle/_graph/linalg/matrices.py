@@ -3,9 +3,10 @@
 from treadle._graph.complex_numbers import conjugate, real
 from treadle._graph.elementwise import EQUAL, LESS_EQUAL, cast, where
 from treadle._graph.matmul import Matmul, swap
-from treadle._graph.movement import positions, reshape
+from treadle._graph.movement import narrow, positions, reshape
 from treadle._graph.node import Node
 from treadle._graph.reduction import total
+from treadle._graph.sizes import counted
 
 
 def times(first: Node, *others: Node) -> Node:
@@ -54,3 +55,16 @@ def as_row(x: Node) -> Node:
 def as_scale(x: Node) -> Node:
     """A number for each matrix, ready to multiply it."""
     return reshape(x, (*x.shape, 1, 1))
+
+
+def columns(a: Node, count: int) -> tuple[Node, Node]:
+    """The first so many, and the rest."""
+    return narrow(a, a.ndim - 1, counted(0, count)), narrow(
+        a, a.ndim - 1, counted(count, a.shape[-1] - count)
+    )
+
+
+def turned(g: Node, basis: Node, count: int) -> tuple[Node, Node]:
+    """The cotangent of a basis's first columns, and those columns. The rest move only to stay orthogonal."""
+    (for_first, for_rest), (first, rest) = columns(g, count), columns(basis, count)
+    return for_first - times(rest, times(adjoint(for_rest), first)), first

@@ -120,7 +120,7 @@ class Cholesky(Routine):
         fault = (
             "is not positive definite; if rounding made it so, add a little to its diagonal or use float64"
         )
-        return attempted(self.caller, fault, np.linalg.cholesky, a)
+        return attempted(self.caller, fault, np.linalg.cholesky, np.tril(a))
 
     def gradient(self, g: Node, factor: Node, a: Node) -> Gradients:
         inner = times(adjoint(factor), g)

@@ -6,10 +6,12 @@ from treadle._graph import dtypes
 from treadle._graph.indexing import CheckIndex, Gather
 from treadle._graph.movement import Broadcast, Iota, Region, Reshape, Slice, Transpose, along, whole
 from treadle._graph.node import Shape
+from treadle._graph.routines import Routine
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import counted, same, sliced
 from treadle._tensor.conversion import alias, cast, literal
 from treadle._tensor.dispatch import apply
+from treadle._tensor.evaluation import evaluate
 from treadle._tensor.tensor import Tensor
 
 
@@ -73,6 +75,14 @@ def indices_along(shape: Shape, index: Tensor, axis: int) -> list[Tensor]:
 def gathered(x: Tensor, *indices: Tensor) -> Tensor:
     """`x[indices]`, for indices that are `checked` or in range by construction."""
     return apply(Gather(), x, *indices)
+
+
+def run(routine: Routine, *operands: Tensor) -> Tensor:
+    """One that may refuse a matrix runs at once, so that a `try` around the call can catch that."""
+    result = apply(routine, *operands)
+    if routine.can_fail and not result._node.traced:
+        evaluate([result._node], result._device)
+    return result
 
 
 def widened(x: Tensor) -> Tensor:
