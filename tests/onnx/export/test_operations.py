@@ -181,8 +181,18 @@ def test_sliding_windows_take_any_padding(export, noise, window):
         (lambda x: tr.nextafter(x, x + 1), "nextafter"),
         (lambda x: x + tr.random.normal(shape=x.shape), "random"),
         (lambda x: tr.host_call(np.sin, x, shape=x.shape, dtype=x.dtype), "host_call"),
+        (lambda x: tr.linalg.solve(tr.diag(x), x), "solve cannot be exported"),
+        (lambda x: abs(tr.fft.fft(x)), "fft cannot be exported"),
+        (lambda x: x * 1j, "an input or an output is complex"),
     ],
 )
 def test_what_onnx_lacks_is_refused_by_name(export, noise, function, name):
     with pytest.raises(NotImplementedError, match=name):
         export(function, noise(3))
+
+
+def test_complex_values_within_a_module_are_spelled_in_reals(export, noise):
+    def rotate(x):
+        return (tr.complex(x[:, ::2], x[:, 1::2]) * tr.polar(1, tr.arange(3.0))).imag
+
+    export(rotate, noise(2, 6), axes={"x": {0: "batch"}}).check(noise(5, 6))

@@ -1,12 +1,15 @@
 """The module that is being exported: tracing it, without leaving a mark on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from treadle._compiler.complex_numbers import in_reals
 from treadle._errors import ArgumentTypeError, TraceError, UnsupportedError
+from treadle._graph.dtypes import is_complex
 from treadle._graph.graph import Graph, resized
 from treadle._graph.node import Node, Shape, placeholder
+from treadle._graph.routines import Routine
 from treadle._graph.sizes import CURRENT, Symbols
 from treadle._graph.walk import topological
 from treadle._settings import settings
@@ -46,6 +49,23 @@ class _ExportTrace(Trace):
         )
 
 
+def _real(inputs: Sequence[Node], outputs: Mapping[str, Node]) -> list[Node]:
+    """The outputs, with the complex values on the way to them spelled in reals."""
+    roots = list(outputs.values())
+    for node in topological(opened(roots)):
+        if isinstance(node.operation, Routine):
+            raise UnsupportedError(
+                f"export: {node.operation.name} cannot be exported, nor can any solver, factorization or "
+                "Fourier transform; compute it outside the module, and pass the result in"
+            )
+    if any(is_complex(x.dtype) for x in (*inputs, *roots)):
+        raise UnsupportedError(
+            "export: an input or an output is complex, which runtimes do not take; "
+            "pass the parts, with tr.complex, tr.real and tr.imag inside the module"
+        )
+    return list(in_reals(Graph(inputs, roots)).outputs)
+
+
 class Subject:
     def __init__(self, function: Callable[..., Any], example: Any) -> None:
         if not callable(function):
@@ -79,7 +99,7 @@ class Subject:
         following = following_sizes() if symbols.examples else nullcontext()
         with self._in_eval_mode(), settings(compile="always", device="reference"), following:
             outputs = record(self._call, inputs, trace := _ExportTrace(symbols))
-        graph = trace.cut(inputs, lower(opened(list(outputs.values()))), {}).graph
+        graph = trace.cut(inputs, lower(opened(_real(inputs, outputs))), {}).graph
         fed = set(graph.inputs[len(inputs) :])
         if fed and not fed.isdisjoint(topological(graph.outputs)):
             raise UnsupportedError(
