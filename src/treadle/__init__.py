@@ -12,6 +12,7 @@ from treadle._tensor.autograd import custom_gradient, grad, no_grad, value_and_g
 from treadle._tensor.checkpointing import checkpoint
 from treadle._tensor.control import scan, while_loop
 from treadle._tensor.functions import calls as _calls
+from treadle._tensor.functions.complex_numbers import *
 from treadle._tensor.functions.contraction import *
 from treadle._tensor.functions.creation import *
 from treadle._tensor.functions.data_types import *
@@ -82,6 +83,7 @@ __all__ = [
     "checkpoint",
     "clip",
     "compat",
+    "complex",
     "complex64",
     "complex128",
     "concat",
@@ -192,6 +194,7 @@ __all__ = [
     "pad",
     "permute_dims",
     "pi",
+    "polar",
     "positive",
     "pow",
     "prod",

@@ -34,6 +34,7 @@ _DEFAULTS: dict[type, DType] = {
 }
 
 _NARROWER = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
+_MAY_BE_COMPLEX = complex, np.complex64, np.complex128, np.ndarray
 
 _PYTHON_OPERATORS = {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "pow", "negative", "abs"),
@@ -72,13 +73,15 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
             return alias(size, default_device() if device is None else choose_device(device))
         if Size in kinds or any(issubclass(kind, Tensor) for kind in kinds):
             return asarray(_stacked(obj, wanted), device=device)
+        if wanted is not None and not kinds.isdisjoint(_MAY_BE_COMPLEX):  # NumPy would only warn
+            check_cast(_as_array(obj, None).dtype, wanted)
         array = _as_array(obj, wanted)
         if wanted is None and kinds.isdisjoint((np.ndarray, np.float64, np.complex128)):
             wanted = _NARROWER.get(array.dtype)
     else:
         array = _as_array(obj, None)
     wanted = as_dtype(array.dtype) if wanted is None else wanted
-    _check_cast(array.dtype, wanted)
+    check_cast(array.dtype, wanted)
     if copy is False:
         buffer = Buffer.borrow(array)
         if buffer.owned or wanted != array.dtype:
@@ -167,11 +170,11 @@ def detached(x: Tensor) -> Tensor:
 def cast(x: Tensor, dtype: DType) -> Tensor:
     if (source := x.dtype) == dtype:
         return x
-    _check_cast(source, dtype)
+    check_cast(source, dtype)
     return dispatch.apply(Cast(dtype), x)
 
 
-def _check_cast(source: DType, target: DType) -> None:
+def check_cast(source: DType, target: DType) -> None:
     if dtypes.is_complex(source) and target in dtypes.NUMBERS:
         raise DTypeError(f"{source} cannot become {target}; choose a part with tr.real, tr.imag or tr.abs")
 

@@ -224,7 +224,7 @@ row("diag", matrix, k=1)
 # These take and give no tensors, or are not array functions, so they have tests of their own.
 row("angle", reals(2, 3))
 
-ELSEWHERE = {"checkpoint", "hessian", "jacobian", "jvp", "vmap"}
+ELSEWHERE = {"complex", "polar", "checkpoint", "hessian", "jacobian", "jvp", "vmap"}
 ELSEWHERE |= {
     *("__array_namespace_info__", "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
     *("custom_gradient", "grad", "no_grad", "value_and_grad"),

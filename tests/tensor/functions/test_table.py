@@ -97,6 +97,24 @@ def test_first_and_second_derivatives(row, reference_device):
         assert not any(y.requires_grad for y in tensors_in(row.ours(*leaves)))
 
 
+NEED_REALS = """argmax argmin astype atan2 cbrt ceil clip copysign erf floor floor_divide fmod greater greater_equal
+    hypot less less_equal logaddexp max maximum min minimum nextafter remainder signbit top_k trunc"""
+
+
+# The oracles of those that are left out take only reals, so they have tests of their own.
+@each([row for row in REAL if row.name not in ("sigmoid", "sort")])
+def test_complex_values_are_right_or_refused(row, reference_device):
+    args = with_arrays(
+        lambda x: np.asarray(x + 0.5j * np.cos(np.nan_to_num(x).clip(-9, 9) * 5)), row.args, is_real
+    )
+    try:
+        on_tensors(row, args)
+    except tr.TreadleError as error:
+        assert row.name in NEED_REALS.split() and "complex128" in str(error)
+    else:
+        check_reference(row.ours, row.reference, *args, gradients=row.name != "from_dlpack")
+
+
 @each(REAL)
 def test_narrow_floats_keep_their_dtype(row, reference_device):
     for dtype in (tr.float32, tr.float16, tr.bfloat16):

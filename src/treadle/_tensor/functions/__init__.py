@@ -1,6 +1,7 @@
 """The array functions, one module for each family."""
 
 # ruff: noqa: F403
+from treadle._tensor.functions.complex_numbers import *
 from treadle._tensor.functions.contraction import *
 from treadle._tensor.functions.creation import *
 from treadle._tensor.functions.data_types import *

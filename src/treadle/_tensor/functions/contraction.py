@@ -163,7 +163,7 @@ def _contracted(a: _Term, b: _Term, needed: str) -> _Term:
     letters = batch + rows + columns
     if not inner:
         return _Term(a.arranged(letters) * b.arranged(letters), letters)
-    if not rows and not columns:
-        return _Term(vecdot(a.grouped(batch, inner), b.grouped(batch, inner)), letters)
+    if not rows and not columns:  # vecdot conjugates, which is undone here
+        return _Term(vecdot(a.grouped(batch, inner).conj(), b.grouped(batch, inner)), letters)
     product = matmul(a.grouped(batch, rows, inner), b.grouped(batch, inner, columns))
     return _Term(reshaped(product, a.sizes(batch + rows) + b.sizes(columns)), letters)

@@ -7,6 +7,7 @@ from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph import elementwise as table
 from treadle._graph.complex_numbers import Complex, Part
+from treadle._graph.shapes import real_dtype
 from treadle._graph.sizes import Size
 from treadle._tensor import views
 from treadle._tensor.conversion import alias, asarray, cast, elementwise, promote
@@ -204,6 +205,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
 def clip(x: Operand, /, min: Operand = None, max: Operand = None) -> Tensor:
     """`x`, held between two bounds. It keeps its dtype, unless a bound is of a higher kind."""
     x = beside(x, min, max)
+    real_dtype("clip", x.dtype)
     result = alias(x)
     lowest, highest = dtypes.limits(x.dtype)
     if min is not None and not (type(min) in (int, Size) and min < lowest):

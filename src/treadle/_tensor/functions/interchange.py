@@ -8,7 +8,7 @@ import numpy as np
 from treadle._errors import ArgumentError, ArgumentTypeError, InterchangeError
 from treadle._graph import dtypes
 from treadle._storage import Array
-from treadle._tensor.conversion import asarray
+from treadle._tensor.conversion import asarray, check_cast
 from treadle._tensor.tensor import Tensor
 
 __all__ = ["from_dlpack"]
@@ -81,4 +81,6 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 def to_array(x: Tensor, dtype: Any, copy: bool | None) -> Array:
     if copy is False and dtype is not None and x.dtype != dtype:
         raise ArgumentError(f"going from {x.dtype} to {np.dtype(dtype)} needs a copy, but copy=False")
+    if dtype is not None:
+        check_cast(x.dtype, np.dtype(dtype))
     return np.asarray(x.numpy(), dtype, copy=copy)

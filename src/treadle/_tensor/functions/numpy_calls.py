@@ -55,7 +55,12 @@ def call_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     if args and isinstance(args[0], Tensor) and function in (*_OF_TYPE_ALONE, np.full_like):
         args = np.broadcast_to(np.zeros((), args[0].dtype), args[0].shape), *args[1:]
         kwargs = kwargs if kwargs.get("order", "K") != "K" or len(args) > 2 else kwargs | {"order": "C"}
-    return _on_values(function.__name__, call, args, kwargs)
+    return _on_values(_within_numpy(function), call, args, kwargs)
+
+
+def _within_numpy(function: Callable[..., Any]) -> str:
+    extension = {"numpy.fft": "fft.", "numpy.linalg": "linalg."}.get(function.__module__, "")
+    return extension + function.__name__
 
 
 def _on_values(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -91,7 +96,9 @@ def _has_floats(tree: Any) -> bool:
 
 def _ours(name: str) -> str | None:
     name = _OUR_NAMES.get(name, name.replace("arc", "a", 1) if name.startswith("arc") else name)
-    return name if name in importlib.import_module("treadle").__all__ else None
+    module, _, function = f"treadle.{name}".rpartition(".")
+    known = module in ("treadle", "treadle.fft", "treadle.linalg")
+    return name if known and function in importlib.import_module(module).__all__ else None
 
 
 def _refusal(name: str, repair: str) -> GradientError:

@@ -5,6 +5,7 @@ from typing import Literal, overload
 
 from treadle._errors import ArgumentTypeError, ShapeError
 from treadle._graph import dtypes
+from treadle._graph.complex_numbers import Complex
 from treadle._graph.composites import ArgReduce
 from treadle._graph.elementwise import Where
 from treadle._graph.indexing import Scatter
@@ -40,6 +41,9 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities: by default, with zero and the ends of the finite range."""
     x = asarray(x)
+    if dtypes.is_complex(x.dtype):
+        parts = [nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag)]
+        return apply(Complex(), *parts)
     if not dtypes.is_float(x.dtype):
         return alias(x)
     largest = finfo(x).max
@@ -88,6 +92,22 @@ def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
     return (flat,) if mask.ndim == 1 else unravel_index(flat, mask.shape)
 
 
+def sort_keys(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """NumPy's order of complex numbers, weightiest key first: which parts are NaN, and then the parts."""
+    re, im = z.detach().real, z.detach().imag
+    return cast(isnan(re), dtypes.int8) * 2 + cast(isnan(im), dtypes.int8), re, im
+
+
+def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
+    if not dtypes.is_complex(a.dtype):
+        return ~((a >= b) | isnan(a)) if dtypes.is_float(a.dtype) else a < b  # NaN sorts last
+    *pairs, (first, second) = zip(sort_keys(a), sort_keys(b), strict=True)
+    before = first < second
+    for first, second in reversed(pairs):
+        before = (first < second) | (before & ~(second < first))
+    return before
+
+
 def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operand = None) -> Tensor:
     """Where each of `x2` would go in the ascending vector `x1`: before its equals, or on their "right"."""
     check_option("searchsorted", "side", side, ("left", "right"))
@@ -100,11 +120,7 @@ def searchsorted(x1: Operand, x2: Operand, /, side: str = "left", sorter: Operan
         ordered = take(ordered, sorter)
 
     def precedes(element: Tensor) -> Tensor:
-        if not dtypes.is_float(values.dtype):
-            return element < values if side == "left" else element <= values
-        if side == "left":  # NaN sorts last
-            return ~((element >= values) | isnan(element))
-        return (element <= values) | isnan(values)
+        return _sorts_before(element, values) if side == "left" else ~_sorts_before(values, element)
 
     # A binary search without branches: the answer stays within `remaining` of `found`.
     found, remaining = alias(filled(values.shape, 0, dtypes.int64), values.device), ordered.size

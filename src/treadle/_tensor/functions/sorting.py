@@ -6,6 +6,7 @@ from treadle._errors import ArgumentError
 from treadle._graph import dtypes
 from treadle._graph.indexing import Scatter
 from treadle._graph.reduction import ArgSort, Sort
+from treadle._graph.shapes import real_dtype
 from treadle._graph.sizes import least
 from treadle._tensor.conversion import alias, asarray, promote
 from treadle._tensor.dispatch import apply
@@ -21,7 +22,7 @@ from treadle._tensor.functions.primitives import (
     narrowed,
     reshaped,
 )
-from treadle._tensor.functions.searching import searchsorted, true_positions
+from treadle._tensor.functions.searching import searchsorted, sort_keys, true_positions
 from treadle._tensor.functions.statistics import cumulative_sum, diff
 from treadle._tensor.tensor import Tensor
 
@@ -56,8 +57,10 @@ class UniqueInverse(NamedTuple):
 
 
 def sort(x: Operand, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """The elements in order along an axis. None flattens."""
+    """The elements in order along an axis. None flattens. Complex ones go by real, then imaginary part."""
     x, axis = as_lines("sort", x, axis)
+    if dtypes.is_complex(x.dtype):
+        return _taken(x, argsort(x, axis, descending=descending), axis)
     return flipped(apply(Sort(axis), flipped(x, axis)), axis) if descending else apply(Sort(axis), x)
 
 
@@ -65,21 +68,36 @@ def argsort(x: Operand, /, axis: int | None = -1, *, descending: bool = False, s
     """The positions that sort along an axis. Equal elements always keep their order. None flattens."""
     x, axis = as_lines("argsort", x, axis)
     if descending:
-        return subtract(x.shape[axis] - 1, flipped(apply(ArgSort(axis), flipped(x, axis)), axis))
-    return apply(ArgSort(axis), x)
+        return subtract(x.shape[axis] - 1, flipped(_order(flipped(x, axis), axis), axis))
+    return _order(x, axis)
+
+
+def _order(x: Tensor, axis: int) -> Tensor:
+    if not dtypes.is_complex(x.dtype):
+        return apply(ArgSort(axis), x)
+    *keys, least_key = sort_keys(x)
+    order = apply(ArgSort(axis), least_key)
+    for key in reversed(keys):  # each sort is stable, and so leaves its ties as the one before had them
+        order = _taken(order, apply(ArgSort(axis), _taken(key, order, axis)), axis)
+    return order
+
+
+def _taken(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return gathered(x, *indices_along(x.shape, indices, axis))
 
 
 def top_k(x: Operand, /, k: int, axis: int = -1, largest: bool = True) -> TopK:
     """The `k` largest (or smallest) values along an axis, best first, and their indices."""
     x = asarray(x)
     axis = as_axis("top_k", axis, x.ndim)
+    real_dtype("top_k", x.dtype)
     if not 0 <= integer("top_k", "k", k) <= x.shape[axis]:
         raise ArgumentError(
             f"top_k: k is {k}, but must be from 0 to {x.shape[axis]}, the size of axis {axis}"
         )
     # The start of a sort compiles to a selection.
     indices = narrowed(argsort(x.detach(), axis, descending=largest), axis, 0, k)
-    return TopK(gathered(x, *indices_along(x.shape, indices, axis)), indices)
+    return TopK(_taken(x, indices, axis), indices)
 
 
 def _run_starts(ordered: Tensor) -> Tensor:

@@ -169,7 +169,7 @@ def logsumexp(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Te
     """`log(sum(exp(x)))`, without overflow."""
     x, dtype = _measured(x)
     axes = as_axes("logsumexp", axis, x.ndim)
-    top = _fold("maximum", x.detach(), axes)
+    top = _fold("maximum", x.detach().real, axes)
     shift = apply(Where(), isfinite(top), top, literal("logsumexp", 0, top.dtype))
     result = cast(log(_fold("add", exp(x - shift), axes)) + shift, dtype)
     return result if keepdims else _dropped(result, axes)
