@@ -102,6 +102,7 @@ __all__ = [
     "diag",
     "diagonal",
     "diff",
+    "distributions",
     "divide",
     "dot",
     "e",
@@ -273,7 +274,7 @@ _calls.explain_methods(Tensor, globals())
 
 # These load on first use, so that `import treadle` stays quick and never loads onnx.
 if _typing.TYPE_CHECKING:
-    from treadle import compat, data, fft, linalg, nn, onnx, optim, random, testing, training
+    from treadle import compat, data, distributions, fft, linalg, nn, onnx, optim, random, testing, training
     from treadle import distributed as distributed
     from treadle._tensor.files import load, save
     from treadle.onnx import Runner
