@@ -1,6 +1,6 @@
 """Small programs that run on MXNet and on Treadle alike. Each takes the package and returns arrays.
 
-Running this file with MXNet 1.9.1 records their results in gluon_programs.npz.
+`python -m tests.compat.mxnet.gluon_programs` with MXNet 1.9.1 records them in gluon_programs.npz.
 """
 
 from functools import partial
@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.compat.mxnet import data_programs, training_programs
+from tests.compat.mxnet.training_programs import values
+
 RECORDED = Path(__file__).with_suffix(".npz")
-
-
-def values(mx, *shape, seed=0):
-    return mx.nd.array(np.random.RandomState(seed).uniform(-1, 1, shape))
 
 
 def filled(mx, block, *inputs):
@@ -229,6 +228,7 @@ PROGRAMS = {program.__name__: program for program in SCRIPTS}
 PROGRAMS |= {case[1]: partial(layer, *case) for case in LAYERS}
 for program, cases in ((loss, LOSSES), (optimizer, OPTIMIZERS)):
     PROGRAMS |= {"-".join([name, *options]): partial(program, name, options) for name, options in cases}
+PROGRAMS |= training_programs.PROGRAMS | data_programs.PROGRAMS
 
 
 def results(mx, name):

@@ -6,6 +6,9 @@ import pytest
 from tests.compat.mxnet.gluon_programs import PROGRAMS, RECORDED, results
 from treadle.compat import mxnet as mx
 
+# Bytes over 256, which OpenCV computes in fixed point.
+ROUNDED = {"resampled_records": 1 / 256}
+
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program_gives_the_recorded_results(name):
@@ -14,6 +17,6 @@ def test_program_gives_the_recorded_results(name):
         wanted = [recorded[key] for key in recorded if key.startswith(f"{name}/")]
     for got, want in zip(results(mx, name), wanted, strict=True):
         if want.dtype.kind == "f":
-            np.testing.assert_allclose(got, want, rtol=2e-4, atol=2e-5, strict=True)
+            np.testing.assert_allclose(got, want, rtol=2e-4, atol=ROUNDED.get(name, 2e-5), strict=True)
         else:
             np.testing.assert_array_equal(got, want, strict=True)

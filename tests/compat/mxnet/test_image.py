@@ -11,7 +11,7 @@ def test_cubic_resizing_does_not_wrap_around():
 
 
 def test_an_unknown_interpolation_or_layout_is_named():
-    with pytest.raises(tr.TreadleError, match="interpolation 4"):
-        mx.image.imresize(mx.nd.ones((2, 2, 3)), 1, 1, 4)
+    with pytest.raises(tr.TreadleError, match=r"interpolation.*not 5"):
+        mx.image.imresize(mx.nd.ones((2, 2, 3)), 1, 1, 5)
     with pytest.raises(tr.TreadleError, match="height, width, channels"):
         mx.image.resize_short(mx.nd.ones((2, 2)), 1)

@@ -6,29 +6,30 @@ to a multiple of four. The writer splits a record wherever it contains the marke
 
 from __future__ import annotations
 
-import io
 import numbers
 import os
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+import treadle as tr
 from treadle import FormatError
 from treadle.compat._engine import (
     ArgumentError,
     BoundsError,
     FileError,
     PathLike,
-    UnsupportedError,
     as_path,
     reporting,
 )
 from treadle.compat._gaps import Partial, explain_module
+from treadle.compat.mxnet._operators.pixels import stored
+from treadle.compat.mxnet._pictures import decode, encode
 
-__all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "unpack", "unpack_img"]
+__all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 
 _MARKER = struct.pack("<I", 0xCED7230A)
 _PART = struct.Struct("<4sI")
@@ -104,12 +105,32 @@ class MXRecordIO(Partial):
             parts: list[bytes] = []
             role = _FIRST
             while role in (_FIRST, _MIDDLE):
-                role, part = self._read_part(size, (_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST))
-                parts.append(part)
+                role, length = self._part_header(size, (_MIDDLE, _LAST) if parts else (_WHOLE, _FIRST))
+                parts.append(self._file.read(length + -length % 4)[:length])
             self._position = self._file.tell()
             return _MARKER.join(parts)
 
-    def _read_part(self, size: int, roles: tuple[int, int]) -> tuple[int, bytes]:
+    def _read_at(self, offset: int) -> bytes:
+        with self._lock:
+            self._position = offset
+            if (record := self.read()) is None:
+                raise FormatError(f"{self.uri} is cut off before the record at {offset}")
+            return record
+
+    def _offsets(self) -> Iterator[int]:
+        """Where each record starts. Only the headers are read."""
+        with self._lock, reporting("read", self.uri):
+            size, start, role = os.fstat(self._file.fileno()).st_size, 0, _WHOLE
+            while (start := self._file.seek(start)) < size or role in (_FIRST, _MIDDLE):
+                role, length = self._part_header(
+                    size, (_WHOLE, _FIRST) if role in (_WHOLE, _LAST) else (_MIDDLE, _LAST)
+                )
+                if role in (_WHOLE, _FIRST):
+                    yield start
+                start += _PART.size + length + -length % 4
+
+    def _part_header(self, size: int, roles: tuple[int, int]) -> tuple[int, int]:
+        """The role and the length."""
         start = self._file.tell()
         if start + _PART.size > size:
             raise FormatError(f"{self.uri} is cut off: it has {size} bytes, and a record is due at {start}")
@@ -119,10 +140,9 @@ class MXRecordIO(Partial):
             raise FormatError(
                 f"{self.uri} has no record at byte {start}: it is damaged, or the index is wrong"
             )
-        padded = length + -length % 4
-        if start + _PART.size + padded > size:
+        if start + _PART.size + length + -length % 4 > size:
             raise FormatError(f"{self.uri} is cut off: it ends within the {length}-byte record at {start}")
-        return role, self._file.read(padded)[:length]
+        return role, length
 
     def write(self, buf: bytes) -> None:
         self._require("write", writable=True)
@@ -244,24 +264,19 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, np.ndarray[Any, Any]]:
     """A header and its image, in OpenCV's order: BGR. `iscolor` is 1, 0 for grey, or -1 for as stored."""
     header, encoded = unpack(s)
-    image = decode_image("unpack_img", encoded, iscolor)
-    return header, image if image.ndim == 2 else image[..., [2, 1, 0, 3][: image.shape[2]]]
+    return header, _other_order(decode("unpack_img", encoded, iscolor))
 
 
-def decode_image(name: str, encoded: bytes, color: int) -> np.ndarray[Any, Any]:
-    """Pixels as RGB (`color` is 1), as grey without a channel axis (0), or as they were stored (-1)."""
-    if color not in (-1, 0, 1):
-        raise UnsupportedError(f"{name}: the color flag must be 1, 0 or -1, not {color!r}")
-    try:
-        from PIL import Image
-    except ImportError:
-        raise UnsupportedError(f"{name} needs Pillow: pip install 'treadle[images]'") from None
-    try:
-        with Image.open(io.BytesIO(encoded)) as image:
-            stored = "RGBA" if image.has_transparency_data else Image.getmodebase(image.mode)
-            return np.array(image.convert(("L", "RGB", "RGB" if stored == "P" else stored)[color]))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise FormatError(f"{name}: {len(encoded)} bytes are not a whole image: {error}") from None
+def pack_img(header: tuple[int, Any, int, int], img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """A record of an image whose colours are in OpenCV's order."""
+    pixels = stored(tr.asarray(np.asarray(img), tr.float32), np.uint8, rounded=True).numpy()
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    return pack(header, encode("pack_img", _other_order(pixels), img_fmt, quality))
+
+
+def _other_order(image: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Between RGB and BGR."""
+    return image[..., [2, 1, 0, 3][: image.shape[2]]] if image.shape[2:] in ((3,), (4,)) else image
 
 
 explain_module(__name__)

@@ -12,6 +12,7 @@ from treadle.compat.mxnet._operators import (  # noqa: F401
     layers,
     losses,
     normalization,
+    pixels,
     pooling,
     products,
     recurrent,

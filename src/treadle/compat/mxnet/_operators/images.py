@@ -173,11 +173,16 @@ def from_columns(
 @operator("_image_to_tensor")
 def to_tensor(data: Tensor) -> Tensor:
     """From channels last in 0 to 255, to channels first in 0 to 1."""
+    require(
+        data.ndim in (3, 4), lambda: f"needs (height, width, channels) or a batch of that, not {data.shape}"
+    )
     return tr.moveaxis(tr.astype(data, tr.float32), -1, -3) / 255
 
 
 @operator("_image_normalize")
 @rounded_once
 def normalize(data: Tensor, *, mean: Floats = (0,), std: Floats = (1,)) -> Tensor:
+    fits = data.ndim in (3, 4) and all(len(x) == 1 or len(x) == data.shape[-3] for x in (mean, std))
+    require(fits, lambda: f"{mean=} and {std=} are not for the channels of an image of shape {data.shape}")
     centre, spread = (tr.array(values, data.dtype).reshape(-1, 1, 1) for values in (mean, std))
     return (data - centre) / spread

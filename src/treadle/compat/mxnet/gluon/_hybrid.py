@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -85,7 +86,8 @@ class HybridBlock(Block):
         if any(isinstance(x, Symbol) for x in form.leaves):
             if arrays:
                 raise InputError(f"{self.name}: the inputs must be all NDArrays or all Symbols")
-            with _names.Scope(self.prefix, self.params).entered():
+            # Operators are numbered afresh in each call, unless the block has no prefix of its own.
+            with nullcontext() if self._anonymous else _names.Scope(self.prefix, self.params).entered():
                 return self.hybrid_forward(symbol, *args, **{k: x.var() for k, x in self._reg_params.items()})
         if not arrays:
             kinds = ", ".join(type(x).__name__ for x in args)

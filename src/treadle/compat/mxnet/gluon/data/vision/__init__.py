@@ -3,12 +3,23 @@
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet.gluon.data.vision import datasets, transforms
 from treadle.compat.mxnet.gluon.data.vision.datasets import (
+    CIFAR10,
+    CIFAR100,
     MNIST,
     FashionMNIST,
     ImageFolderDataset,
     ImageRecordDataset,
 )
 
-__all__ = ["MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset", "datasets", "transforms"]
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "MNIST",
+    "FashionMNIST",
+    "ImageFolderDataset",
+    "ImageRecordDataset",
+    "datasets",
+    "transforms",
+]
 
 explain_module(__name__)

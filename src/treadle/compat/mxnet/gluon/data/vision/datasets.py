@@ -1,9 +1,5 @@
 """Labelled images in local files. Nothing is downloaded."""
 
-import gzip
-import math
-import struct
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,9 +11,11 @@ from treadle.compat._engine import Array, MissingFileError, PathLike, as_path, r
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import image, recordio
 from treadle.compat.mxnet import ndarray as nd
+from treadle.compat.mxnet._pictures import read_idx
+from treadle.compat.mxnet.gluon._folders import folder_of
 from treadle.compat.mxnet.gluon.data._datasets import Dataset, RecordFileDataset
 
-__all__ = ["MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
+__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
 
 _Transform = Callable[[Any, Any], Any] | None
 
@@ -26,40 +24,33 @@ def _sample(transform: _Transform, pixels: Any, label: Any) -> Any:
     return (pixels, label) if transform is None else transform(pixels, label)
 
 
-def _read_idx(folder: Path, stem: str, rank: int) -> Array:
-    """An IDX file of bytes: a header that ends in the count of axes, their sizes, and the data."""
-    names = [f"{stem}{joint}idx{rank}-ubyte{suffix}" for joint in "-." for suffix in (".gz", "")]
-    path = next((folder / name for name in names if (folder / name).is_file()), None)
-    if path is None:
+def _first_file(folder: Path, *names: str) -> Path:
+    if (path := next((folder / name for name in names if (folder / name).is_file()), None)) is None:
         raise MissingFileError(f"{folder} has no {names[0]}; Treadle downloads nothing, so put it there")
-    with reporting("read", path):
-        data = path.read_bytes()
-    try:
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        header, *shape = struct.unpack_from(f">{1 + rank}I", data)
-    except (EOFError, OSError, struct.error, zlib.error) as error:
-        raise FormatError(f"{path} is damaged or cut off: {error}") from None
-    values = np.frombuffer(data, np.uint8, offset=4 + 4 * rank)
-    if header != 0x800 + rank or values.size != math.prod(shape):
-        raise FormatError(f"{path} is not a whole IDX file of bytes with {rank} axes")
-    return values.reshape(shape)
+    return path
 
 
-class MNIST(Dataset):
-    """Images of shape (28, 28, 1) in uint8, with int32 labels."""
+class _Stored(Dataset):
+    """Images of shape (height, width, channels) in uint8, with int32 labels."""
 
-    _root = "~/.mxnet/datasets/mnist"
+    _folder: str
 
     def __init__(
         self, root: PathLike | None = None, train: bool = True, transform: _Transform = None
     ) -> None:
-        folder = as_path(type(self).__name__, root or self._root).expanduser()
-        part = "train" if train else "t10k"
-        self._pixels = _read_idx(folder, f"{part}-images", 3)[..., None]
-        self._label = _read_idx(folder, f"{part}-labels", 1).astype(np.int32)
-        self._transform = transform
+        folder, self._transform = folder_of(root, "datasets", self._folder), transform
+        self._pixels, labels = self._read(folder, train)
+        self._label = labels.astype(np.int32)
         if len(self._pixels) != len(self._label):
             raise FormatError(f"{folder} has {len(self._pixels)} images, but {len(self._label)} labels")
+
+    def _read(self, folder: Path, train: bool) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    @property
+    def _data(self) -> nd.NDArray:
+        """Scripts take all the images from here."""
+        return nd.array(self._pixels, dtype=np.uint8)
 
     def __getitem__(self, idx: Any) -> Any:
         return _sample(self._transform, nd.array(self._pixels[idx], dtype=np.uint8), self._label[idx])
@@ -68,8 +59,59 @@ class MNIST(Dataset):
         return len(self._label)
 
 
+class MNIST(_Stored):
+    _folder = "mnist"
+
+    def _read(self, folder: Path, train: bool) -> tuple[Array, Array]:
+        def read(kind: str, rank: int) -> Array:
+            stem = f"{'train' if train else 't10k'}-{kind}"
+            names = [f"{stem}{joint}idx{rank}-ubyte{suffix}" for joint in "-." for suffix in (".gz", "")]
+            return read_idx(_first_file(folder, *names), rank)
+
+        return read("images", 3)[..., None], read("labels", 1)
+
+
 class FashionMNIST(MNIST):
-    _root = "~/.mxnet/datasets/fashion-mnist"
+    _folder = "fashion-mnist"
+
+
+class CIFAR10(_Stored):
+    """From the binary files, whose rows are the labels and then three planes of 32 by 32."""
+
+    _folder, _unpacked, _labels, _chosen = "cifar10", "cifar-10-batches-bin", 1, 0
+
+    def _stems(self, train: bool) -> list[str]:
+        return [f"data_batch_{number}" for number in range(1, 6)] if train else ["test_batch"]
+
+    def _read(self, folder: Path, train: bool) -> tuple[Array, Array]:
+        tables, width = [], self._labels + 3 * 32 * 32
+        for stem in self._stems(train):
+            with reporting(
+                "read", path := _first_file(folder, f"{stem}.bin", f"{self._unpacked}/{stem}.bin")
+            ):
+                values = np.fromfile(path, np.uint8)
+            if not values.size or values.size % width:
+                raise FormatError(f"{path} is not whole rows of {width} bytes")
+            tables.append(values.reshape(-1, width))
+        rows = np.concatenate(tables)
+        return rows[:, self._labels :].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), rows[:, self._chosen]
+
+
+class CIFAR100(CIFAR10):
+    _folder, _unpacked, _labels = "cifar100", "cifar-100-binary", 2
+
+    def __init__(
+        self,
+        root: PathLike | None = None,
+        fine_label: bool = False,
+        train: bool = True,
+        transform: _Transform = None,
+    ) -> None:
+        self._chosen = int(fine_label)
+        super().__init__(root, train, transform)
+
+    def _stems(self, train: bool) -> list[str]:
+        return ["train" if train else "test"]
 
 
 class ImageRecordDataset(RecordFileDataset):
