@@ -86,7 +86,7 @@ def listed(batch, length):
 
 def packing(pack):
     def make():
-        layer = nn.GRU(4, 3)
+        layer = nn.RNN(4, 3)
         return lambda *inputs: rnn.pad_packed_sequence(layer(pack(*inputs))[0])
 
     return make

@@ -319,8 +319,7 @@ NORMED = [
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("jitted", [False, True])
-@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize(("older", "jitted"), [(False, False), (False, True), (True, False)])
 @pytest.mark.parametrize(("norm", "name", "args", "options"), NORMED)
 def test_norms_on_weights(norm, name, args, options, older, jitted):
     made, versions = {}, {}

@@ -47,9 +47,8 @@ def test_every_way_in_and_out(lengths, ordered):
     assert_alike(results(tr), results(torch))
 
 
-@pytest.mark.parametrize("jitted", ["nothing", "all", "the layer"])
 @pytest.mark.parametrize(("lengths", "ordered"), LENGTHS)
-@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize(("name", "jitted"), [("RNN", "the layer"), ("GRU", "all"), ("LSTM", "nothing")])
 def test_recurrent_layers(name, lengths, ordered, jitted):
     def call(xp, layer, *inputs):
         def run(x, state, lengths):

@@ -138,9 +138,6 @@ class _Dict(Module, MutableMapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         return self._items[key]
 
-    def __setitem__(self, key: str, item: Any) -> None:
-        self._register(self._registry, key, item)
-
     def __delitem__(self, key: str) -> None:
         items = dict(self._items)
         del items[key]
@@ -156,6 +153,9 @@ class ModuleDict(_Dict):
         super().__init__()
         self.update(modules or {})
 
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
 
 class ParameterDict(_Dict):
     """Parameters by name. As in PyTorch, a plain dict's are added in the order of their sorted keys."""
@@ -167,7 +167,7 @@ class ParameterDict(_Dict):
         self.update(parameters or {})
 
     def __setitem__(self, key: str, item: Any) -> None:
-        super().__setitem__(key, item if isinstance(item, Parameter | None) else Parameter(item))
+        self.register_parameter(key, item if isinstance(item, Parameter | None) else Parameter(item))
 
     def update(self, parameters: Any) -> None:  # type: ignore[override]
         if isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict | ParameterDict):
