@@ -97,8 +97,9 @@ def test_first_and_second_derivatives(row, reference_device):
         assert not any(y.requires_grad for y in tensors_in(row.ours(*leaves)))
 
 
-NEED_REALS = """argmax argmin astype atan2 cbrt ceil clip copysign erf floor floor_divide fmod greater greater_equal
-    hypot less less_equal logaddexp max maximum min minimum nextafter remainder signbit top_k trunc"""
+NEED_REALS = """argmax argmin astype atan2 cbrt ceil clip copysign erf floor floor_divide fmod greater
+    greater_equal hypot less less_equal logaddexp max maximum min minimum nextafter remainder
+    signbit top_k trunc"""
 
 
 # The oracles of those that are left out take only reals, so they have tests of their own.
