@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -25,14 +27,17 @@ def test_a_module_predicts_and_scores_batches(module, tmp_path):
     assert loaded.predict(batches).argmax(axis=1).asnumpy().tolist() == [1, 0, 0]
 
 
-def test_a_module_refuses_to_guess_weights_or_to_train(module):
+def test_a_module_names_the_weights_and_the_steps_that_it_lacks(module):
     with pytest.raises(mx.MXNetError, match="fc_weight"):
         module.set_params({}, {})
-    module.set_params({}, {}, allow_missing=True)
-    with pytest.raises(tr.TreadleError, match="fc_weight"):
+    with pytest.raises(mx.MXNetError, match="call init_params or set_params first"):
         module.predict(mx.nd.ones((2, 2)))
-    with pytest.raises(NotImplementedError, match="is_train=False"):
-        module.forward(mx.io.DataBatch([mx.nd.ones((2, 2))]))
+    with pytest.raises(ValueError, match=r"fc_weight needs an array of shape \(2, 2\)"):
+        module.set_params({"fc_weight": mx.nd.eye(3)}, {})
+    module.set_params({}, {}, allow_missing=True)
+    assert module.predict(mx.nd.ones((1, 2))).asnumpy().tolist() == [[0.5, 0.5]]
+    with pytest.raises(mx.MXNetError, match="call init_optimizer first"):
+        module.update()
 
 
 def test_a_module_takes_the_arguments_that_scripts_pass(module):
@@ -43,18 +48,114 @@ def test_a_module_takes_the_arguments_that_scripts_pass(module):
     assert accuracy.get() == ("accuracy", 1)
 
 
+def batch(rows=2):
+    return mx.io.DataBatch([mx.nd.arange(rows * 2).reshape(rows, 2) / 4], [mx.nd.ones(rows)])
+
+
+def train(module, steps):
+    for _ in range(steps):
+        module.forward_backward(batch())
+        module.update()
+    return module.get_params()[0]["fc_weight"].asnumpy()
+
+
+def test_training_goes_on_from_a_checkpoint_with_its_momentum(module, tmp_path):
+    options = {"optimizer_params": {"learning_rate": 0.1, "momentum": 0.9}}
+    module.init_params()
+    module.init_optimizer(**options)
+    train(module, 2)
+    mx.callback.module_checkpoint(module, tmp_path / "net", save_optimizer_states=True)(0)
+    loaded = mx.mod.Module.load(tmp_path / "net", 1, load_optimizer_states=True)
+    loaded.bind([("data", (2, 2))], [("softmax_label", (2,))])
+    loaded.init_optimizer(**options)
+    np.testing.assert_array_equal(train(loaded, 2), train(module, 2))
+
+
+def test_steps_after_the_first_few_call_no_operator_and_build_no_plan(module, monkeypatch):
+    module.init_params()
+    module.init_optimizer()
+    with tr.settings(compile="always"):
+        before, plans = train(module, 3), tr.stats().plans_built
+        monkeypatch.delattr(mx.sym._nodes.Node, "apply")
+        assert (train(module, 3) != before).all()
+        assert tr.stats().plans_built == plans
+
+
+def test_a_module_for_inference_follows_the_weights_that_it_shares(module):
+    module.init_params()
+    module.init_optimizer(optimizer_params={"learning_rate": 1})
+    served = mx.mod.Module(module.symbol)
+    served.bind([("data", (1, 2))], for_training=False, shared_module=module)
+    for rows in (1, 3, 5):
+        train(module, 1)
+        np.testing.assert_allclose(
+            served.predict(batch(rows).data[0]), module.predict(batch(rows).data[0]), 1e-6
+        )
+
+
+def test_states_carry_over_and_follow_the_batch_size():
+    module = mx.mod.Module(mx.sym.var("data") + mx.sym.var("total"), label_names=None, state_names=["total"])
+    module.bind([("data", (2, 2))], for_training=False)
+    module.init_params()
+    module.set_states(value=1)
+    for _ in range(2):
+        module.forward(batch())
+        module.set_states(module.get_outputs())
+    assert module.get_states()[0].asnumpy().tolist() == [[1, 1.5], [2, 2.5]]
+    module.forward(batch(1))
+    assert module.get_outputs()[0].asnumpy().tolist() == [[0, 0.25]]
+
+
+def test_fit_reports_through_its_callbacks_and_its_monitor(module, tmp_path, caplog):
+    caplog.set_level("INFO")
+    batches = mx.io.NDArrayIter(np.ones((6, 2)), np.ones(6), batch_size=2)
+    mx.mod.Module(module.symbol).fit(
+        batches,
+        batches,
+        batch_end_callback=[mx.callback.Speedometer(2, 2), mx.callback.ProgressBar(4, 4)],
+        epoch_end_callback=mx.callback.do_checkpoint(tmp_path / "net", 2),
+        optimizer_params={"learning_rate": 1},
+        monitor=mx.mon.Monitor(4, pattern="fc_output"),
+        num_epoch=2,
+    )
+    assert sorted(x.name for x in tmp_path.iterdir()) == ["net-0002.params", "net-symbol.json"]
+    assert caplog.text.count("Batch [0-2]\tSpeed") == caplog.text.count("fc_output") == 2
+    assert "[==--] 50%" in caplog.text
+    assert "Epoch[1] Validation-accuracy=1.000000" in caplog.text
+
+
+def test_a_summary_counts_the_weights(module, capsys):
+    mx.viz.print_summary(module.symbol, {"data": (1, 7)})
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["fc(FullyConnected)", "2", "14", "data"] in lines
+    assert ["Total", "params:", "14"] in lines
+
+
+def test_the_profiler_writes_the_spans_that_ended_while_it_ran(tmp_path):
+    mx.profiler.set_config(profile_all=True, filename=tmp_path / "profile.json")
+    for state in ("run", "stop"):
+        mx.profiler.set_state(state)
+        with mx.profiler.Domain("mine").new_task(state):
+            pass
+    mx.profiler.dump()
+    assert [x["name"] for x in json.loads((tmp_path / "profile.json").read_text())["traceEvents"]] == ["run"]
+    assert mx.profiler.dumps(reset=True).startswith("run: Count 1")
+
+
 @pytest.mark.parametrize(
     "call",
     [
-        lambda module: module.init_params(),
-        lambda module: module.init_params(mx.init.Xavier(), {}),
-        lambda module: module.load("net", 0, True),
-        lambda module: module.bind([("data", (1, 2))], shared_module=module),
+        lambda: mx.kv.create("dist_sync"),
+        lambda: mx.sym.var("x", stype="csr"),
+        lambda: mx.nd.sparse,
+        lambda: mx.np,
+        lambda: mx.util.use_np(print)(),
+        lambda: mx.contrib.amp.amp.init(),
     ],
 )
-def test_what_only_training_needs_is_refused(module, call):
-    with pytest.raises(tr.TreadleError, match="is not implemented"):
-        call(module)
+def test_what_is_absent_says_so(call):
+    with pytest.raises(tr.TreadleError, match="not implemented"):
+        call()
 
 
 def test_numpy_arrays_are_refused_by_name(module):

@@ -7,20 +7,28 @@ from treadle.compat._engine import SpellingError
 from treadle.compat._gaps import lacking
 from treadle.compat.mxnet import autograd, base, context, ndarray, random
 from treadle.compat.mxnet import ndarray as nd
+from treadle.compat.mxnet.attribute import AttrScope
 from treadle.compat.mxnet.base import MXNetError
 from treadle.compat.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
+from treadle.compat.mxnet.util import is_np_array, is_np_shape, np_shape, set_np_shape, use_np_shape
 
 __version__ = "1.9.1"
 
 # fmt: off
 __all__ = [
-    "Context", "MXNetError", "autograd", "base", "context", "cpu", "cpu_pinned", "current_context", "gluon",
-    "gpu", "image", "img", "init", "initializer", "io", "lr_scheduler", "metric", "mod", "model", "module",
-    "nd", "ndarray", "optimizer", "random", "recordio", "sym", "symbol", "test_utils",
+    "AttrScope", "Context", "MXNetError", "attribute", "autograd", "base", "callback", "context", "contrib",
+    "cpu", "cpu_pinned", "current_context", "executor", "gluon", "gpu", "image", "img", "init", "initializer",
+    "io", "is_np_array", "is_np_shape", "kv", "kvstore", "lr_scheduler", "metric", "mod", "model", "module",
+    "mon", "monitor", "name", "nd", "ndarray", "np_shape", "operator", "optimizer", "profiler", "random",
+    "recordio", "rnn", "runtime", "set_np_shape", "sym", "symbol", "test_utils", "use_np_shape", "util",
+    "visualization", "viz",
 ]
-# fmt: on
 
-_SHORT_NAMES = {"img": "image", "init": "initializer", "mod": "module", "sym": "symbol"}
+_SHORT_NAMES = {
+    "img": "image", "init": "initializer", "kv": "kvstore", "mod": "module", "mon": "monitor",
+    "sym": "symbol", "viz": "visualization",
+}
+# fmt: on
 
 
 def __getattr__(name: str) -> ModuleType:

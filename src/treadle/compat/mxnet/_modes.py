@@ -1,4 +1,4 @@
-"""MXNet's two switches: whether calls are recorded, and whether layers act as in training."""
+"""MXNet's switches: whether calls are recorded, layers act as in training, and shapes are NumPy's."""
 
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -7,12 +7,19 @@ from treadle.compat._engine import recording, tracing
 
 RECORDS: ContextVar[bool] = ContextVar("mxnet.records", default=False)
 TRAINS: ContextVar[bool] = ContextVar("mxnet.trains", default=False)
+NP_SHAPE: ContextVar[bool] = ContextVar("mxnet.np_shape", default=False)
 
 
 def is_training() -> bool:
     """Whether Dropout and BatchNorm act as in training."""
     tracing.guard(TRAINS.get)
     return TRAINS.get()
+
+
+def is_np_shape() -> bool:
+    """Whether an array may have no axes or no elements. A size that is not known is then -1, and not 0."""
+    tracing.guard(NP_SHAPE.get)
+    return NP_SHAPE.get()
 
 
 def taping() -> AbstractContextManager[None]:

@@ -48,6 +48,10 @@ class Scope:
         self._counts[kind] += 1
         return f"{kind}{self._counts[kind] - 1}"
 
+    def get(self, name: str | None, hint: str) -> str:
+        """The full name of a symbol."""
+        return self.prefix + (name or self.numbered(hint))
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         outer, current.scope = current.scope, self
@@ -60,6 +64,8 @@ class Scope:
 class _Current(threading.local):
     def __init__(self) -> None:
         self.scope = Scope()
+        self.attributes: dict[str, str] = {}
+        """What `AttrScope` gives to each new symbol."""
 
 
 current = _Current()

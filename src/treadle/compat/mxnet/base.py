@@ -5,10 +5,15 @@ from typing import Any
 import numpy as np
 
 from treadle import TreadleError
-from treadle.compat._engine import BoundsError, ShapeError, UnsupportedError
+from treadle.compat._engine import ArgumentTypeError, BoundsError, ShapeError, UnsupportedError
 from treadle.compat._gaps import explain_module
 
-__all__ = ["MXNetError", "integer_types", "mx_real_t", "numeric_types", "string_types"]
+# fmt: off
+__all__ = [
+    "MXNetError", "NotImplementedForSymbol", "integer_types", "mx_real_t", "numeric_types", "py_str",
+    "string_types",
+]
+# fmt: on
 
 integer_types = (int, np.integer)
 numeric_types = (float, int, np.generic)
@@ -22,6 +27,10 @@ class MXNetError(TreadleError, RuntimeError):
 
 class NotImplementedByTreadle(MXNetError, UnsupportedError):
     """MXNet has this operator or argument, but Treadle does not."""
+
+
+class NotImplementedForSymbol(MXNetError, ArgumentTypeError):
+    """Only an NDArray can do this, as a Symbol has no value."""
 
 
 class MisfitError(MXNetError, ShapeError):
@@ -44,6 +53,13 @@ def as_mxnet_error(subject: str, error: TreadleError) -> MXNetError:
 def as_list(arrays: Any) -> list[Any]:
     """Most calls take one array, or a list of them."""
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+
+
+_as_list = as_list  # scripts import it by this name
+
+
+def py_str(text: bytes) -> str:
+    return text.decode()
 
 
 explain_module(__name__)

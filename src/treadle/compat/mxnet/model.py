@@ -1,7 +1,7 @@
 """Checkpoints: PREFIX-symbol.json, with PREFIX-0000.params for each epoch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle import FormatError
 from treadle.compat._engine import PathLike
@@ -9,9 +9,18 @@ from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import symbol as sym
 
-__all__ = ["load_checkpoint", "load_params", "save_checkpoint"]
+__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
 Arrays = dict[str, nd.NDArray]
+
+
+class BatchEndParam(NamedTuple):
+    """What a batch's callback gets."""
+
+    epoch: int
+    nbatch: int
+    eval_metric: Any
+    locals: Any
 
 
 def read_params(path: PathLike) -> tuple[Arrays, Arrays]:
@@ -21,6 +30,11 @@ def read_params(path: PathLike) -> tuple[Arrays, Arrays]:
         raise FormatError(f"{path} holds a list of arrays, not parameters by name; read it with nd.load")
     arguments = {name.removeprefix("arg:"): x for name, x in saved.items() if not name.startswith("aux:")}
     return arguments, {name.removeprefix("aux:"): x for name, x in saved.items() if name.startswith("aux:")}
+
+
+def write_params(path: PathLike, arguments: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    kinds = {"arg": arguments, "aux": states}
+    nd.save(path, {f"{kind}:{name}": x for kind, named in kinds.items() for name, x in named.items()})
 
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
@@ -37,10 +51,9 @@ def save_checkpoint(
     symbol: sym.Symbol | None,
     arg_params: Mapping[str, Any],
     aux_params: Mapping[str, Any],
+    remove_amp_cast: bool = True,
 ) -> None:
-    kinds = {"arg": arg_params, "aux": aux_params}
-    arrays = {f"{kind}:{name}": x for kind, named in kinds.items() for name, x in named.items()}
-    nd.save(f"{prefix}-{epoch:04}.params", arrays)
+    write_params(f"{prefix}-{epoch:04}.params", arg_params, aux_params)
     if symbol is not None:
         symbol.save(f"{prefix}-symbol.json")
 

@@ -9,7 +9,17 @@ import treadle.nn.functional as F
 from treadle import Tensor, random
 from treadle.compat._engine import along, as_axes, as_axis, widened
 from treadle.compat.mxnet._modes import is_training
-from treadle.compat.mxnet._operators.table import DType, Ints, operator, require, vectors
+from treadle.compat.mxnet._operators.table import (
+    ALL,
+    FIRST,
+    Arguments,
+    DType,
+    Ints,
+    ShapeRule,
+    operator,
+    require,
+    vectors,
+)
 from treadle.compat.mxnet._operators.unary import softsign
 from treadle.compat.mxnet.base import MXNetError
 
@@ -22,7 +32,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@operator("Activation")
+@operator("Activation", alike=ALL)
 def activate(data: Tensor, *, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]) -> Tensor:
     return _ACTIVATIONS[act_type](data)
 
@@ -31,7 +41,9 @@ def _leaky(x: Tensor, slope: Tensor | float) -> Tensor:
     return tr.where(x > 0, x, x * slope)
 
 
-@operator("LeakyReLU", implied=lambda given: vectors("gamma") if given["act_type"] == "prelu" else {})
+@operator(
+    "LeakyReLU", alike=FIRST, implied=lambda given: vectors("gamma") if given["act_type"] == "prelu" else {}
+)
 def leaky_relu(
     data: Tensor,
     gamma: Tensor | None = None,
@@ -67,7 +79,14 @@ def _scores(data: Tensor, temperature: float | None, dtype: DType | None) -> Ten
     return data if temperature in (None, 1) else data / temperature
 
 
-@operator("softmax", mixed=True)
+def _lengths(given: Arguments) -> dict[str, ShapeRule]:
+    def shape(data: Ints) -> Ints:
+        return tuple(size for axis, size in enumerate(data) if axis != given["axis"] % len(data))
+
+    return {"length": shape} if given["use_length"] else {}
+
+
+@operator("softmax", mixed=True, alike=FIRST, implied=_lengths)
 def softmax(
     data: Tensor,
     length: Tensor | None = None,
@@ -89,7 +108,7 @@ def softmax(
     return tr.astype(tr.where(inside, F.softmax(tr.where(inside, scores, beyond), axis), 0), dtype)
 
 
-@operator("softmin")
+@operator("softmin", alike=ALL)
 def softmin(
     data: Tensor,
     *,
@@ -101,7 +120,7 @@ def softmin(
     return softmax(-data, axis=axis, temperature=temperature, dtype=dtype, use_length=use_length)
 
 
-@operator("log_softmax")
+@operator("log_softmax", alike=ALL)
 def log_softmax(
     data: Tensor,
     *,
@@ -115,12 +134,12 @@ def log_softmax(
     return tr.astype(logs, data.dtype if dtype is None else dtype)
 
 
-@operator("SoftmaxActivation")
+@operator("SoftmaxActivation", alike=ALL)
 def softmax_activation(data: Tensor, *, mode: Literal["instance", "channel"] = "instance") -> Tensor:
     return softmax(data, axis=1 if mode == "channel" else -1)
 
 
-@operator("Dropout")
+@operator("Dropout", alike=ALL)
 def dropout(
     data: Tensor, *, p: float = 0.5, mode: Literal["training", "always"] = "training", axes: Ints = ()
 ) -> Tensor:

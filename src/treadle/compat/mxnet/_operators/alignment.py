@@ -7,7 +7,7 @@ import treadle.nn.functional as F
 from treadle import Tensor
 from treadle.compat._engine import widened
 from treadle.compat.mxnet._operators.indexing import whole
-from treadle.compat.mxnet._operators.table import operator, require
+from treadle.compat.mxnet._operators.table import Arguments, ShapeRule, operator, require, vectors
 
 _IMPOSSIBLE = -1e30
 """The logarithm of zero. With -inf itself, gradients would be NaN."""
@@ -17,7 +17,19 @@ def _shifted(paths: Tensor, steps: int) -> Tensor:
     return tr.pad(paths, [(0, 0), (steps, 0)], constant_values=_IMPOSSIBLE)[:, :-steps]
 
 
-@operator("CTCLoss", "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss", mixed=True)
+def _lengths(given: Arguments) -> dict[str, ShapeRule]:
+    return vectors(*[name for name in ("data_lengths", "label_lengths") if given[f"use_{name}"]])
+
+
+@operator(
+    "CTCLoss",
+    "ctc_loss",
+    "_contrib_CTCLoss",
+    "_contrib_ctc_loss",
+    mixed=True,
+    implied=_lengths,
+    outputs=lambda given: ["output0"],
+)
 def ctc_loss(
     data: Tensor,
     label: Tensor,

@@ -11,7 +11,7 @@ import treadle as tr
 from treadle import Tensor
 from treadle.compat._dtypes import FLOATS, INTEGERS
 from treadle.compat._engine import arithmetic, is_taped, rounded_once, sizes
-from treadle.compat.mxnet._operators.table import DType, operator, require
+from treadle.compat.mxnet._operators.table import ALL, DType, operator, require
 
 Binary = Callable[[Any, Any], Tensor]
 
@@ -61,18 +61,18 @@ def _family(function: Binary, name: str, legacy: str, broadcast: str = "", *same
     def broadcasting(lhs: Tensor, rhs: Tensor) -> Tensor:
         return typed_as(lhs, function(lhs, rhs))
 
-    @operator(*same_shape, f"_{name}", f"_{legacy}")
+    @operator(*same_shape, f"_{name}", f"_{legacy}", alike=ALL)
     def elementwise(lhs: Tensor, rhs: Tensor) -> Tensor:
         require(
             lhs.shape == rhs.shape, lambda: f"shapes {lhs.shape} and {rhs.shape} differ; use broadcast_{name}"
         )
         return broadcasting(lhs, rhs)
 
-    @operator(f"_{name}_scalar", f"_{legacy}Scalar")
+    @operator(f"_{name}_scalar", f"_{legacy}Scalar", alike=ALL)
     def on_the_right(data: Tensor, *, scalar: float = 1) -> Tensor:
         return typed_as(data, function(data, scalar_as(scalar, data.dtype)))
 
-    @operator(f"_r{name}_scalar", f"_R{legacy}Scalar")
+    @operator(f"_r{name}_scalar", f"_R{legacy}Scalar", alike=ALL)
     def on_the_left(data: Tensor, *, scalar: float = 1) -> Tensor:
         return typed_as(data, function(scalar_as(scalar, data.dtype), data))
 
@@ -97,7 +97,7 @@ _family(lambda lhs, rhs: tr.logical_or(lhs != 0, rhs != 0), "logical_or", "Logic
 _family(lambda lhs, rhs: tr.logical_xor(lhs != 0, rhs != 0), "logical_xor", "LogicalXor")
 
 
-@operator("add_n", "ElementWiseSum")
+@operator("add_n", "ElementWiseSum", alike=ALL)
 @rounded_once
 def add_n(*args: Tensor) -> Tensor:
     require(
@@ -106,7 +106,7 @@ def add_n(*args: Tensor) -> Tensor:
     return functools.reduce(tr.add, args[1:], args[0].copy())
 
 
-@operator("clip")
+@operator("clip", alike=ALL)
 def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
     if data.dtype in INTEGERS:
         facts = tr.iinfo(data.dtype)
@@ -118,7 +118,7 @@ def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
     return tr.where(raised > high, high, raised)
 
 
-@operator("where", mixed=True)
+@operator("where", mixed=True, alike=slice(1, None))
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A vector as the condition chooses whole rows."""
     require((x.shape, x.dtype) == (y.shape, y.dtype), "x and y need one shape and one dtype")

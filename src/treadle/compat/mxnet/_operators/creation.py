@@ -5,7 +5,7 @@ from treadle import Tensor
 from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import as_axis
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
-from treadle.compat.mxnet._operators.table import DType, Ints, operator, refuse, require
+from treadle.compat.mxnet._operators.table import ALL, DType, Ints, operator, require
 
 
 @operator("_full")
@@ -23,12 +23,12 @@ def ones(*, shape: Ints, dtype: DType = tr.float32) -> Tensor:
     return tr.ones(shape, dtype)
 
 
-@operator("zeros_like")
+@operator("zeros_like", alike=ALL)
 def zeros_like(data: Tensor) -> Tensor:
     return tr.zeros_like(data)
 
 
-@operator("ones_like")
+@operator("ones_like", alike=ALL)
 def ones_like(data: Tensor) -> Tensor:
     return tr.ones_like(data)
 
@@ -43,7 +43,7 @@ def arange(
     infer_range: bool = False,
     dtype: DType = tr.float32,
 ) -> Tensor:
-    refuse(infer_range, "infer_range")
+    require(stop is not None or not infer_range, "infer_range needs a graph that gives the length")
     require(repeat > 0, f"repeat must be positive, not {repeat}")
     start, stop = (0, start) if stop is None else (start, stop)
     count = tr.arange(start, stop, step, tr.float64).size

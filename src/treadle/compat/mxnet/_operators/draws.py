@@ -10,7 +10,8 @@ from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import choose
 from treadle.compat.mxnet._operators.table import DType, Ints, operator
 
-_AS_ARRAY = {"loc": "mu", "scale": "sigma"}
+AS_ARRAY = {"loc": "mu", "scale": "sigma"}
+DISTRIBUTIONS: list[str] = []
 
 
 def _exponential(lam: Any, shape: Ints, dtype: DType) -> Tensor:
@@ -37,13 +38,20 @@ def _enter(name: str, draw: Callable[..., Tensor], *aliases: str, **defaults: fl
         widened = [x.detach().reshape(x.shape + (1,) * len(shape)) for x in parameters]
         return draw(*widened, first.shape + shape, dtype)
 
+    def like(data: Tensor, **parameters: float) -> Tensor:
+        return of_numbers(shape=data.shape, dtype=data.dtype, **parameters)
+
     Parameter = inspect.Parameter
     numbers = [
         Parameter(key, Parameter.KEYWORD_ONLY, default=x, annotation=float) for key, x in defaults.items()
     ]
-    arrays = [Parameter(_AS_ARRAY.get(key, key), Parameter.POSITIONAL_OR_KEYWORD) for key in defaults]
+    arrays = [Parameter(AS_ARRAY.get(key, key), Parameter.POSITIONAL_OR_KEYWORD) for key in defaults]
     operator(f"_random_{name}", f"random_{name}", *aliases)(_led_by(numbers, of_numbers))
     operator(f"_sample_{name}", f"sample_{name}")(_led_by(arrays, of_arrays))
+    operator(f"_random_{name}_like")(
+        _led_by([Parameter("data", Parameter.POSITIONAL_OR_KEYWORD), *numbers], like)
+    )
+    DISTRIBUTIONS.append(name)
 
 
 def _led_by(parameters: list[inspect.Parameter], function: Any) -> Any:

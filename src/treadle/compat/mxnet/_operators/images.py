@@ -12,11 +12,24 @@ from treadle.compat._engine import pooling, regions, resize, rounded_once, scale
 from treadle.compat.mxnet._operators.indexing import whole
 from treadle.compat.mxnet._operators.layers import deconvolution, window_over
 from treadle.compat.mxnet._operators.shapes import image_shape
-from treadle.compat.mxnet._operators.table import Floats, Ints, operator, refuse, require
+from treadle.compat.mxnet._operators.table import (
+    Arguments,
+    Floats,
+    Ints,
+    ShapeRule,
+    operator,
+    refuse,
+    require,
+)
 from treadle.compat.mxnet.base import MXNetError
 
 
-@operator("UpSampling")
+def _kernel(given: Arguments) -> dict[str, ShapeRule]:
+    size = 2 * given["scale"] - given["scale"] % 2
+    return {"weight": lambda data: (data[1], 1, size, size)} if given["sample_type"] == "bilinear" else {}
+
+
+@operator("UpSampling", implied=_kernel)
 def upsample(
     *data: Tensor,
     scale: int,

@@ -9,7 +9,16 @@ import treadle.nn.functional as F
 from treadle import Tensor
 from treadle.compat._engine import as_axis, as_index
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
-from treadle.compat.mxnet._operators.table import DType, Ints, operator, require
+from treadle.compat.mxnet._operators.table import (
+    FIRST,
+    Arguments,
+    DType,
+    Ints,
+    ShapeRule,
+    operator,
+    per_sequence,
+    require,
+)
 from treadle.compat.mxnet.base import MXNetError
 
 
@@ -119,6 +128,10 @@ def unravel_index(data: Tensor, *, shape: Ints) -> Tensor:
     return tr.astype(tr.stack(tr.unravel_index(whole(data), _closed(shape))), data.dtype)
 
 
+def _lengths(given: Arguments) -> dict[str, ShapeRule]:
+    return per_sequence(given, given["axis"])
+
+
 def _over_time(
     data: Tensor, lengths: Tensor | None, axis: int, function: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
@@ -128,7 +141,7 @@ def _over_time(
     return function(tr.swapaxes(data, 0, axis), whole(lengths))
 
 
-@operator("SequenceMask", mixed=True)
+@operator("SequenceMask", mixed=True, implied=_lengths, alike=FIRST)
 def sequence_mask(
     data: Tensor,
     sequence_length: Tensor | None = None,
@@ -145,7 +158,7 @@ def sequence_mask(
     return _over_time(data, sequence_length, axis, mask) if use_sequence_length else data.copy()
 
 
-@operator("SequenceReverse", mixed=True)
+@operator("SequenceReverse", mixed=True, implied=_lengths, alike=FIRST)
 def sequence_reverse(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
@@ -154,7 +167,7 @@ def sequence_reverse(
     return _over_time(data, sequence_length, axis, F.sequence_reverse).swapaxes(0, axis)
 
 
-@operator("SequenceLast", mixed=True)
+@operator("SequenceLast", mixed=True, implied=_lengths)
 def sequence_last(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:

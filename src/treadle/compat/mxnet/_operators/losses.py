@@ -12,7 +12,7 @@ import treadle.nn.functional as F
 from treadle import Tensor
 from treadle.compat._engine import is_taped, tables
 from treadle.compat.mxnet._operators.indexing import pick, whole
-from treadle.compat.mxnet._operators.table import Arguments, ShapeRule, operator, require
+from treadle.compat.mxnet._operators.table import FIRST, Arguments, ShapeRule, operator, require
 from treadle.compat.mxnet.base import MXNetError
 
 Normalization = Literal["null", "batch", "valid"]
@@ -43,7 +43,7 @@ def _targets(given: Arguments) -> dict[str, ShapeRule]:
     return {"label": lambda data: data[:1] if data[1:] == (1,) else data}
 
 
-@operator("SoftmaxOutput", "Softmax", mixed=True, implied=_classes)
+@operator("SoftmaxOutput", "Softmax", mixed=True, implied=_classes, alike=FIRST)
 def softmax_output(
     data: Tensor,
     label: Tensor | None = None,
@@ -85,7 +85,7 @@ def softmax_output(
 
 
 def _regression(name: str, predict: Callable[[Tensor], Tensor], slope: Callable[[Tensor], Tensor]) -> None:
-    @operator(name, implied=_targets)
+    @operator(name, implied=_targets, alike=FIRST)
     def regression(data: Tensor, label: Tensor | None = None, *, grad_scale: float = 1) -> Tensor:
         result, share = predict(data), grad_scale / tables.real(max(math.prod(data.shape[1:]), 1))
         return with_gradient(
@@ -98,7 +98,7 @@ _regression("LogisticRegressionOutput", tr.sigmoid, tr.positive)
 _regression("MAERegressionOutput", tr.positive, tr.sign)
 
 
-@operator("SVMOutput", implied=_classes)
+@operator("SVMOutput", implied=_classes, alike=FIRST)
 def svm_output(
     data: Tensor,
     label: Tensor | None = None,
@@ -119,7 +119,7 @@ def svm_output(
     return with_gradient(data, data.copy(), pullback)
 
 
-@operator("MakeLoss", "make_loss")
+@operator("MakeLoss", "make_loss", alike=FIRST)
 def make_loss(
     data: Tensor, *, grad_scale: float = 1, valid_thresh: float = 0, normalization: Normalization = "null"
 ) -> Tensor:
@@ -132,7 +132,7 @@ def make_loss(
     return with_gradient(data, data.copy(), pullback)
 
 
-@operator("_contrib_gradientmultiplier")
+@operator("_contrib_gradientmultiplier", alike=FIRST)
 def gradient_multiplier(data: Tensor, *, scalar: float = 1) -> Tensor:
     return with_gradient(data, data.copy(), lambda incoming: incoming * scalar)
 

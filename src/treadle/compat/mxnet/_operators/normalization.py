@@ -7,7 +7,7 @@ import treadle as tr
 from treadle import Tensor
 from treadle.compat._engine import along, as_axis, normalization
 from treadle.compat.mxnet._modes import is_training
-from treadle.compat.mxnet._operators.table import Arguments, operator, require, vectors
+from treadle.compat.mxnet._operators.table import FIRST, Arguments, operator, require, vectors
 from treadle.compat.mxnet.base import MXNetError
 
 
@@ -18,6 +18,7 @@ def _with_statistics(spread: str) -> Callable[[Arguments], list[str]]:
 _MOVING = "moving_mean", "moving_var"
 _BATCH_NORM = {
     "mixed": True,
+    "alike": FIRST,
     "implied": lambda given: vectors("gamma", "beta", *_MOVING, axis=given.get("axis", 1)),
     "outputs": _with_statistics("var"),
     "states": _MOVING,
@@ -99,6 +100,7 @@ def _statistics(x: Tensor, axes: tuple[int, ...], eps: float) -> list[Tensor]:
 
 @operator(
     "LayerNorm",
+    alike=FIRST,
     implied=lambda given: vectors("gamma", "beta", axis=given["axis"]),
     outputs=_with_statistics("std"),
 )
@@ -119,6 +121,7 @@ def layer_norm(
 
 @operator(
     "GroupNorm",
+    alike=FIRST,
     implied=lambda given: dict.fromkeys(("gamma", "beta"), lambda data: (given["num_groups"],)),
     outputs=_with_statistics("std"),
 )
@@ -139,12 +142,12 @@ def group_norm(
     return [y, *[tr.squeeze(x, axes) for x in _statistics(grouped, axes, eps)]] if output_mean_var else [y]
 
 
-@operator("InstanceNorm", implied=lambda given: vectors("gamma", "beta"))
+@operator("InstanceNorm", alike=FIRST, implied=lambda given: vectors("gamma", "beta"))
 def instance_norm(data: Tensor, gamma: Tensor, beta: Tensor, *, eps: float = 1e-3) -> Tensor:
     return normalization.instance_norm(data, gamma, beta, eps)
 
 
-@operator("L2Normalization")
+@operator("L2Normalization", alike=FIRST)
 def l2_normalization(
     data: Tensor, *, eps: float = 1e-10, mode: Literal["instance", "channel", "spatial"] = "instance"
 ) -> Tensor:
@@ -153,7 +156,7 @@ def l2_normalization(
     return tr.astype(wide / tr.sqrt(tr.sum(wide * wide, axes, keepdims=True) + eps), data.dtype)
 
 
-@operator("LRN")
+@operator("LRN", alike=FIRST)
 def local_response_norm(
     data: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2, nsize: int
 ) -> Tensor:

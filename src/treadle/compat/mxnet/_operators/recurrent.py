@@ -10,7 +10,15 @@ from treadle import Tensor
 from treadle.compat._engine import recurrent
 from treadle.compat.mxnet._operators.activations import dropout
 from treadle.compat.mxnet._operators.indexing import whole
-from treadle.compat.mxnet._operators.table import Arguments, operator, refuse, require
+from treadle.compat.mxnet._operators.table import (
+    Arguments,
+    Ints,
+    ShapeRule,
+    operator,
+    per_sequence,
+    refuse,
+    require,
+)
 from treadle.compat.mxnet.base import MXNetError
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
@@ -55,7 +63,22 @@ def _outputs(given: Arguments) -> list[str]:
     return ["output", *states] if given["state_outputs"] else ["output"]
 
 
-@operator("RNN", mixed=True, outputs=_outputs)
+def _implied(given: Arguments) -> dict[str, ShapeRule]:
+    size, directions = given["state_size"], 1 + given["bidirectional"]
+    width, cells = given["projection_size"] or size, given["num_layers"] * directions
+
+    def parameters(data: Ints) -> Ints:
+        features = data[2] * directions + width * directions * (cells - directions)
+        projections = cells * width * size if given["projection_size"] else 0
+        return (GATES[given["mode"]] * size * (features + cells * (width + 2)) + projections,)
+
+    rules: dict[str, ShapeRule] = {"parameters": parameters, "state": lambda data: (cells, data[1], width)}
+    if given["mode"] == "lstm":
+        rules["state_cell"] = lambda data: (cells, data[1], size)
+    return rules | per_sequence(given)
+
+
+@operator("RNN", mixed=True, implied=_implied, outputs=_outputs)
 def rnn(
     data: Tensor,
     parameters: Tensor,

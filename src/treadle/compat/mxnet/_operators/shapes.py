@@ -141,19 +141,19 @@ def stack(*data: Tensor, axis: int = 0) -> Tensor:
     return tr.stack(data, axis)
 
 
-def _parts(count: int) -> list[str]:
+def numbered_outputs(count: int) -> list[str]:
     if not 0 < count <= limits.MOST_OUTPUTS:
         raise FormatError(f"num_outputs must be from 1 to {limits.MOST_OUTPUTS}, not {count}")
     return [f"output{number}" for number in range(count)]
 
 
-@operator("SliceChannel", "split", outputs=lambda given: _parts(given["num_outputs"]))
+@operator("SliceChannel", "split", outputs=lambda given: numbered_outputs(given["num_outputs"]))
 def split(data: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> list[Tensor]:
     limits.check_count("the split", num_outputs, "outputs", limits.MOST_OUTPUTS)
     return [tr.squeeze(part, axis) if squeeze_axis else part for part in tr.split(data, num_outputs, axis)]
 
 
-@operator("_split_v2", outputs=lambda given: _parts(given["sections"] or len(given["indices"])))
+@operator("_split_v2", outputs=lambda given: numbered_outputs(given["sections"] or len(given["indices"])))
 def split_at(
     data: Tensor, *, indices: Ints = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> list[Tensor]:

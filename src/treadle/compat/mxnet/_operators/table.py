@@ -21,6 +21,7 @@ from treadle.compat._engine import (
     printable,
     sizes,
 )
+from treadle.compat.mxnet._modes import is_np_shape
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_mxnet_error
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,6 +34,7 @@ ShapeRule = Callable[[Ints], Ints]
 Implied = Callable[[Arguments], Mapping[str, ShapeRule]]
 
 OPERATORS: dict[str, Operator] = {}
+FIRST, ALL = slice(1), slice(None)
 
 # These tune or place the work, or count the inputs, and change no result.
 _HINTS = {"ctx", "cudnn_off", "cudnn_tune", "is_int", "num_args", "sparse_grad", "workspace"}
@@ -102,7 +104,9 @@ def _reader(annotation: Any) -> Reader:
     return read
 
 
-_MXNET = Dialect("argument", _reader, ignores=lambda name: name in _HINTS or name.startswith("__"))
+_MXNET = Dialect(
+    "argument", _reader, lambda name: name in _HINTS or name.startswith("__"), supplied=["bodies"]
+)
 
 
 class Operator(Schema):
@@ -114,17 +118,31 @@ class Operator(Schema):
         implied: Implied = lambda arguments: {},
         outputs: Callable[[Arguments], Sequence[str]] = lambda arguments: ["output"],
         states: Sequence[str] = (),
+        alike: slice = slice(0),
     ) -> None:
         """If `mixed`, the inputs may differ in dtype. The function writes to those that `states` names.
 
-        The other two tell a graph what it must know before it runs. `implied` gives the inputs after the data
-        that may be left out, each with its shape from the data's. `outputs` gives the ends of their names.
+        The others tell a graph what it must know before it runs. `implied` gives the inputs whose shapes
+        follow from the data's, and `outputs` the ends of the results' names. The inputs that are `alike` have
+        the shape of the first result.
         """
         super().__init__(_MXNET, function)
         self.name, self.function, self.mixed = name, function, mixed
-        self.implied, self.outputs = implied, outputs
+        self.implied, self.outputs, self.alike = implied, outputs, alike
         self.states = [self.inputs.index(state) for state in states]
         self.optional = {k for k, x in self.attributes.items() if type(None) in typing.get_args(x.annotation)}
+
+    def specialized(self, attributes: Arguments) -> Operator:
+        """The operator that these attributes stand for. Only `Custom` stands for others."""
+        return self
+
+    def is_defined(self, attributes: Arguments) -> bool:
+        return True
+
+    def slots(self, arguments: Arguments) -> list[str]:
+        """The names of the inputs that it reads with these arguments."""
+        needed = self.inputs[: self.fewest_inputs] or ["data"] * bool(self.implied(arguments))
+        return list(dict.fromkeys([*needed, *self.implied(arguments)]))
 
     def parse(self, attributes: Arguments) -> dict[str, Any]:
         """Every attribute's value, from Python values or from text. Where None is none, it is the default."""
@@ -134,7 +152,8 @@ class Operator(Schema):
             raise as_mxnet_error(self.name, error) from None
 
     def __call__(self, /, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
-        parsed, given = self.parse(attributes), [x for x in inputs if x is not None]
+        supplied = {key: attributes.pop(key, ()) for key in self.supplied}
+        parsed, given = self.parse(attributes) | supplied, [x for x in inputs if x is not None]
         try:
             self.check_count(len(inputs))
             if len(given) < len(inputs):  # only those before a gap count as given
@@ -149,8 +168,12 @@ class Operator(Schema):
             raise
         except TreadleError as error:
             raise as_mxnet_error(self.name, error) from error
-        # Outside its NumPy mode, MXNet has no arrays without axes.
-        return [x if x.ndim else x.reshape(1) for x in ([result] if isinstance(result, Tensor) else result)]
+        return [with_axis(x) for x in ([result] if isinstance(result, Tensor) else result)]
+
+
+def with_axis(x: Tensor) -> Tensor:
+    """Outside `np_shape`, MXNet has no arrays without axes."""
+    return x if x.ndim or is_np_shape() else x.reshape(1)
 
 
 def operator(*names: str, **options: Any) -> Callable[[Function], Function]:
@@ -166,6 +189,11 @@ def operator(*names: str, **options: Any) -> Callable[[Function], Function]:
 def vectors(*names: str, axis: int = 1) -> dict[str, ShapeRule]:
     """Implied inputs that are as long as one axis of the data."""
     return dict.fromkeys(names, lambda data: (data[axis],))
+
+
+def per_sequence(given: Arguments, axis: int = 0) -> dict[str, ShapeRule]:
+    """The input that holds a length for each sequence, where `axis` is that of time."""
+    return vectors("sequence_length", axis=1 - axis) if given["use_sequence_length"] else {}
 
 
 def find(name: str) -> Operator:

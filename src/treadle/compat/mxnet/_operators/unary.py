@@ -10,7 +10,7 @@ from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import is_taped, rounded_once
 from treadle.compat.mxnet._operators import special
 from treadle.compat.mxnet._operators.arithmetic import held, typed_as
-from treadle.compat.mxnet._operators.table import DType, operator
+from treadle.compat.mxnet._operators.table import ALL, DType, operator
 
 Unary = Callable[[Tensor], Tensor]
 
@@ -96,7 +96,7 @@ _FUNCTIONS: dict[str, Unary] = {
 
 
 def _enter(names: str, function: Unary) -> None:
-    @operator(*names.split())
+    @operator(*names.split(), alike=ALL)
     def unary(data: Tensor) -> Tensor:
         return typed_as(data, function(data))
 
@@ -105,17 +105,22 @@ for _names, _function in _FUNCTIONS.items():
     _enter(_names, _function)
 
 
-@operator("Cast", "cast")
+@operator("Cast", "cast", alike=ALL)
 def cast_(data: Tensor, *, dtype: DType) -> Tensor:
     return tr.astype(data, dtype)
 
 
-@operator("amp_cast")
+@operator("_identity_with_attr_like_rhs", alike=ALL)
+def identity_like(lhs: Tensor, rhs: Tensor) -> Tensor:
+    return lhs
+
+
+@operator("amp_cast", alike=ALL)
 def cast_floats(data: Tensor, *, dtype: DType) -> Tensor:
     return tr.astype(data, dtype if data.dtype in FLOATS else data.dtype)
 
 
-@operator("smooth_l1")
+@operator("smooth_l1", alike=ALL)
 def smooth_l1(data: Tensor, *, scalar: float = 1) -> Tensor:
     if not (steepness := scalar * scalar):
         return data * 0
@@ -124,7 +129,7 @@ def smooth_l1(data: Tensor, *, scalar: float = 1) -> Tensor:
     return tr.where(far, abs(data) - 0.5 / steepness, near * near * (steepness / 2))
 
 
-@operator("hard_sigmoid")
+@operator("hard_sigmoid", alike=ALL)
 @rounded_once
 def hard_sigmoid(data: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return F.hardtanh(held(data, tr.isnan(data)) * alpha + beta, 0, 1)

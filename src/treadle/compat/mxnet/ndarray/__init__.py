@@ -37,4 +37,4 @@ __getattr__ = missing(__name__, "ndarray")
 for _name in _METHODS.split():
     setattr(NDArray, _name, _OPERATORS[_name])
 NDArray.split_v2 = _functions.split_v2  # type: ignore[attr-defined]
-globals().update(_OPERATORS)
+globals().update(_OPERATORS, py_slice=slice)

@@ -28,6 +28,7 @@ from treadle.compat._gaps import Partial
 from treadle.compat.mxnet._modes import RECORDS, taping
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
+from treadle.compat.mxnet._operators.table import with_axis
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, numeric_types
 from treadle.compat.mxnet.context import Context, context_of, placed, usable
 from treadle.compat.mxnet.ndarray import _calls
@@ -229,7 +230,7 @@ class NDArray(Partial):
         entries = entries if any(x is ... for x in entries) else (*entries, ...)
         with taping():
             part = self._tensor[entries]
-            part = part if part.ndim else part.reshape(1)
+            part = with_axis(part)
             is_run = all(x is None or x is ... or type(x) in (int, sizes.Size, slice) for x in entries)
             if is_run and views.is_contiguous(part):
                 return NDArray(part, self.context)._viewing(self, entries)

@@ -11,6 +11,7 @@ from treadle import Tensor
 from treadle.compat._engine import ArgumentTypeError, beside, keep_on_tape
 from treadle.compat.mxnet._modes import RECORDS, taping
 from treadle.compat.mxnet._operators import OPERATORS, Operator
+from treadle.compat.mxnet._operators.control import BRANCH, gated
 from treadle.compat.mxnet.base import MXNetError, as_list, numeric_types
 from treadle.compat.mxnet.context import device_of, usable
 from treadle.compat.mxnet.ndarray import _array
@@ -18,16 +19,19 @@ from treadle.compat.mxnet.ndarray import _array
 
 def call(operator: Operator, /, *args: Any, out: Any = None, name: Any = None, **attributes: Any) -> Any:
     """Inputs come first, by position or by name. Further positional arguments are attributes, in order."""
+    operator = operator.specialized(attributes)
     arrays = take_inputs(operator, args, attributes)
     given = [require_array(operator.name, x) for x in arrays if x is not None or operator.variadic]
     ctx = given[0].context if given else usable(attributes.get("ctx"))
     with taping(), beside([device_of(ctx)]):
         tensors = [None if x is None else x._tensor for x in arrays]
+        if (taken := BRANCH.get()) is not None:
+            tensors = [x if x is None else gated(x, taken) for x in tensors]
         results = [x.copy() for x in operator(*tensors, **attributes)]  # no operator gives a view
         for result in results if RECORDS.get() else ():  # MXNet records even what has no derivative
             keep_on_tape(result, [x._tensor for x in given])
-    for position in operator.states:
-        arrays[position]._write_back()
+    for state in [arrays[position] for position in operator.states]:
+        state._write_back()
     if out is not None:
         return _written(operator.name, out, results)
     outputs = [_array.NDArray(x, ctx) for x in results]

@@ -9,8 +9,9 @@ import numpy as np
 
 import treadle as tr
 from treadle.compat._engine import ArgumentError, ArgumentTypeError, operand
-from treadle.compat.mxnet._modes import taping
+from treadle.compat.mxnet._modes import is_np_shape, taping
 from treadle.compat.mxnet._operators import OPERATORS
+from treadle.compat.mxnet._operators.table import with_axis
 from treadle.compat.mxnet.base import MXNetError, numeric_types
 from treadle.compat.mxnet.context import Context, usable
 from treadle.compat.mxnet.ndarray._array import NDArray, _require_dense
@@ -41,7 +42,7 @@ def array(source_array: Any, ctx: Place = None, dtype: Any = None) -> NDArray:
         values = source_array if isinstance(source_array, np.ndarray) else np.array(source_array, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentTypeError(f"array: the source must be like an array of {dtype}: {error}") from None
-    return NDArray(operand(np.atleast_1d(values), dtype), usable(ctx))
+    return NDArray(with_axis(operand(values, dtype)), usable(ctx))
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
@@ -57,7 +58,7 @@ def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
 
 
 def full(shape: Any, val: float, ctx: Place = None, dtype: Any = None, out: Any = None) -> Any:
-    if not np.size(shape) or not np.all(shape):
+    if not (np.size(shape) and np.all(shape)) and not is_np_shape():
         raise MXNetError(f"shape {shape} has no elements; an NDArray needs at least one axis and one element")
     return call(OPERATORS["_full"], shape=shape, value=val, ctx=ctx, dtype=dtype, out=out)
 

@@ -1,23 +1,26 @@
-"""The nodes of a symbolic graph, and its JSON in every spelling that MXNet has used."""
+"""The nodes of a symbolic graph."""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle import FormatError
-from treadle.compat._engine import limits
-from treadle.compat.mxnet._operators import OPERATORS, find
+from treadle import FormatError, Tensor, TreadleError
+from treadle.compat._engine import MISFITS, limits, out_of_memory, printable
+from treadle.compat.mxnet._operators import OPERATORS, Operator, find
 from treadle.compat.mxnet._operators.table import ShapeRule
+from treadle.compat.mxnet.base import MXNetError
 
 VARIABLE = "null"
+ALIKE = "__alike__"
+"""Marks an operator that may broadcast, but whose inputs are taken to have one shape where that is open."""
 
-_OLD_HINT = re.compile(r"(.*_)?(ctx_group|lr_mult|wd_mult|force_mirroring|mirror_stage)")
+_OLD_HINTS = "ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage"
+_OLD_HINT = re.compile(f"(.*_)?({'|'.join(_OLD_HINTS)})")
 
 
 @dataclass(eq=False)
@@ -26,30 +29,88 @@ class Node:
     name: str
     attributes: dict[str, str] = field(default_factory=dict)
     operands: list[Output] = field(default_factory=list)
-    _arguments: dict[str, Any] | None = field(default=None, init=False, repr=False)
+    bodies: list[list[Output]] = field(default_factory=list)
+    """The graphs inside a loop or a condition."""
+    shortcut: Output | None = None
+    """The same value from a quicker graph, which is not saved."""
+    _read: tuple[Operator, dict[str, Any]] | None = field(default=None, init=False, repr=False)
+
+    def _parsed(self) -> tuple[Operator, dict[str, Any]]:
+        if self._read is None:  # the lock of a `cached_property` could be held across a fork
+            definition = find(self.operator).specialized(self.attributes)
+            self._read = definition, definition.parse(self.attributes)
+        return self._read
+
+    @property
+    def definition(self) -> Operator:
+        return self._parsed()[0]
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The operator's attributes as Python values, with the defaults."""
-        if self._arguments is None:  # the lock of a `cached_property` could be held across a fork
-            self._arguments = find(self.operator).parse(self.attributes)
-        return self._arguments
+        return self._parsed()[1]
 
-    def implied_inputs(self) -> Mapping[str, ShapeRule]:
-        return find(self.operator).implied(self.arguments)
+    def implied_inputs(self) -> dict[int, ShapeRule]:
+        slots, rules = self.definition.slots(self.arguments), self.definition.implied(self.arguments)
+        return {slots.index(name): rule for name, rule in rules.items()}
+
+    def apply(self, inputs: Sequence[Tensor], **more: Any) -> list[Tensor]:
+        """Its results. `more` takes the place of attributes."""
+        place = f"at {printable(self.name)}"
+        try:
+            results = self.definition(*inputs, **(self.attributes | more))
+        except MXNetError as error:
+            raise type(error)(f"{place}, {error}") from error
+        except TreadleError:
+            raise
+        except MemoryError as error:
+            raise out_of_memory(place, error) from None
+        except MISFITS as error:
+            raise MXNetError(
+                f"{place}, {self.operator} does not fit its inputs or attributes: {error}"
+            ) from error
+        for result in results:
+            limits.check_shape(f"{place}, the result", result.shape)
+        return results
 
     # An operator that is not implemented is refused only when it is needed: it may yet be cut off.
+
+    def _is_known(self) -> bool:
+        return self.operator in OPERATORS and OPERATORS[self.operator].is_defined(self.attributes)
 
     def output_names(self) -> list[str]:
         if self.operator == VARIABLE:
             return [self.name]
-        known = OPERATORS.get(self.operator)
-        return [f"{self.name}_{end}" for end in (known.outputs(self.arguments) if known else ["output"])]
+        ends = self.definition.outputs(self.arguments) if self._is_known() else ["output"]
+        return [f"{self.name}_{end}" for end in ends]
+
+    def outputs(self) -> list[Output]:
+        return [Output(self, number) for number in range(len(self.output_names()))]
 
     def states(self) -> list[Node]:
         """The operands that it writes to."""
-        known = OPERATORS.get(self.operator)
-        return [x.node for position, x in enumerate(self.operands) if known and position in known.states]
+        positions = OPERATORS[self.operator].states if self._is_known() else []
+        if self.operator == "Custom" and self._is_known():
+            positions = self.definition.states
+        for body, places in self.wiring() if self.bodies else ():
+            inner = {state for node in ancestry(body) for state in node.states()}
+            positions = positions + [place for variable, place in places.items() if variable in inner]
+        return [x.node for position, x in enumerate(self.operands) if position in positions]
+
+    def wiring(self) -> list[tuple[list[Output], dict[Node, int]]]:
+        """Each body, with the position of the operand that each of its variables stands for."""
+        given, inputs = self.arguments, list(map(variables, self.bodies))
+        if self.operator == "_foreach":
+            order = [x for kind in ("in_data", "in_state", "remain") for x in given[f"{kind}_locs"]]
+            places = [sorted(range(len(order)), key=order.__getitem__)]
+        else:
+            places = [value for key, value in given.items() if key.endswith("_input_locs")]
+        if list(map(len, places)) != list(map(len, inputs)) or not all(
+            0 <= x < len(self.operands) for part in places for x in part
+        ):
+            raise FormatError(f"the subgraphs of {printable(self.name)} do not fit its inputs")
+        wired = [dict(zip(*pair, strict=True)) for pair in zip(inputs, places, strict=True)]
+        return list(zip(self.bodies, wired, strict=True))
 
     def input_name(self, position: int) -> str | None:
         names = OPERATORS[self.operator].inputs if self.operator in OPERATORS else ()
@@ -61,7 +122,9 @@ class Output(NamedTuple):
     number: int = 0
 
 
-def ancestry(heads: Sequence[Output]) -> list[Node]:
+def ancestry(
+    heads: Sequence[Output], within: Callable[[Node], bool] = lambda node: True, shortcuts: bool = False
+) -> list[Node]:
     """Each node after its operands, from left to right: the order in which MXNet lists arguments."""
     order: list[Node] = []
     seen: set[Node] = set()
@@ -70,16 +133,34 @@ def ancestry(heads: Sequence[Output]) -> list[Node]:
         node, finished = stack.pop()
         if finished:
             order.append(node)
-        elif node not in seen:
+        elif node not in seen and within(node):
             seen.add(node)
-            stack += [(node, True), *[(operand.node, False) for operand in reversed(node.operands)]]
+            operands = [node.shortcut] if shortcuts and node.shortcut else node.operands
+            stack += [(node, True), *[(operand.node, False) for operand in reversed(operands)]]
     return order
+
+
+def variables(heads: Sequence[Output]) -> list[Node]:
+    return [node for node in ancestry(heads) if node.operator == VARIABLE]
+
+
+def copied(heads: Sequence[Output], replaced: Callable[[Output], Output | None]) -> list[Output]:
+    """A copy of the graph, in which some outputs are replaced."""
+    copies: dict[Node, Node] = {}
+
+    def moved(output: Output) -> Output:
+        return replaced(output) or Output(copies[output.node], output.number)
+
+    for node in ancestry(heads, lambda node: replaced(Output(node)) is None):
+        operands = list(map(moved, node.operands))
+        copies[node] = Node(node.operator, node.name, dict(node.attributes), operands, node.bodies)
+    return list(map(moved, heads))
 
 
 def labels(nodes: list[Node]) -> set[str]:
     """The variables that only output layers read, for their gradients. Inference needs no value for them."""
     uses = [
-        (operand.node.name, node.input_name(position) == "label" and "label" in node.implied_inputs())
+        (operand.node.name, node.input_name(position) == "label" and position in node.implied_inputs())
         for node in nodes
         for position, operand in enumerate(node.operands)
         if operand.node.operator == VARIABLE
@@ -91,7 +172,9 @@ def spell(value: Any) -> str:
     """An attribute as a symbol file has it."""
     if isinstance(value, type | np.dtype):
         return np.dtype(value).name
-    return f"({', '.join(map(str, value))})" if isinstance(value, list | tuple) else str(value)
+    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value):
+        return f"({', '.join(map(str, value))}{',' * (len(value) == 1)})"
+    return str(value)
 
 
 def marked(attributes: Mapping[str, str], all_hints: bool = False) -> dict[str, str]:
@@ -102,65 +185,7 @@ def marked(attributes: Mapping[str, str], all_hints: bool = False) -> dict[str, 
     }
 
 
-def read(text: str | bytes, source: str) -> list[Output]:
-    """The heads of a graph."""
-    try:
-        graph = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-        limits.check_count(source, len(graph["nodes"]), "nodes", limits.MOST_NODES)
-        version = graph.get("attrs", {}).get("mxnet_version", ["int", 800])[1]
-        nodes: list[Node] = []
-        for entry in graph["nodes"]:
-            nodes.append(_upgraded(_node(entry, nodes), version))
-        if not graph["heads"]:
-            raise ValueError("it has no outputs")
-        return [_output(head, nodes) for head in graph["heads"]]
-    except FormatError:
-        raise
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise FormatError(f"{source} is not the JSON of a whole MXNet symbol: {problem}") from None
-
-
-def _node(entry: Any, earlier: list[Node]) -> Node:
-    oldest = "param" in entry  # `attr` then holds only hints
-    attributes = marked(entry.get("attr", {}) | entry.get("attrs", {}), oldest) | entry.get("param", {})
-    if not all(isinstance(text, str) for text in (entry["op"], entry["name"], *attributes.values())):
-        raise ValueError(f"the operator, name and attributes of node {len(earlier)} must be strings")
-    return Node(entry["op"], entry["name"], attributes, [_output(x, earlier) for x in entry["inputs"]])
-
-
-def _output(reference: Any, earlier: list[Node]) -> Output:
-    position, number, *_ = reference
-    if {type(position), type(number)} != {int} or not 0 <= position < len(earlier) or number < 0:
-        raise ValueError(f"{reference} is not an output of an earlier node")
-    return Output(earlier[position], number)
-
-
-def _upgraded(node: Node, version: int) -> Node:
-    if len(node.operands) == 3 and node.input_name(3) == "moving_mean":
-        node.operands += [Output(Node(VARIABLE, f"{node.name}_moving_{x}")) for x in ("mean", "var")]
-    if version < 905 and node.operator in ("argmax", "argmin") and node.attributes.get("axis") == "-1":
-        del node.attributes["axis"]
-    return node
-
-
-def write(heads: Sequence[Output]) -> str:
-    positions = {node: position for position, node in enumerate(ancestry(heads))}
-
-    def references(outputs: Sequence[Output]) -> list[list[int]]:
-        return [[positions[node], number, 0] for node, number in outputs]
-
-    nodes = [
-        {
-            "op": node.operator,
-            "name": node.name,
-            "attrs": node.attributes,
-            "inputs": references(node.operands),
-        }
-        for node in positions
-    ]
-    variables = [position for node, position in positions.items() if node.operator == VARIABLE]
-    version = {"mxnet_version": ["int", 10901]}
-    return json.dumps(
-        {"nodes": nodes, "arg_nodes": variables, "heads": references(heads), "attrs": version}, indent=2
-    )
+def unmarked(attributes: Mapping[str, str]) -> dict[str, str]:
+    """With the oldest hints under both of their spellings."""
+    old = {name[2:-2]: text for name, text in attributes.items() if name[2:-2] in _OLD_HINTS}
+    return {**attributes, **old}

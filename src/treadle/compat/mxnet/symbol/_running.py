@@ -1,33 +1,18 @@
-"""Calling a graph's operators on tensors: for values, or only for shapes."""
+"""Calling a graph's operators on tensors."""
 
 from __future__ import annotations
 
-import re
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import numpy as np
+from treadle import FormatError, Tensor
+from treadle.compat._engine import ArgumentError, Shape, ShapeError
+from treadle.compat.mxnet.symbol import _shapes
+from treadle.compat.mxnet.symbol._nodes import VARIABLE, Node, Output, ancestry, labels, variables
 
-import treadle as tr
-from treadle import FormatError, Tensor, TreadleError
-from treadle.compat._engine import (
-    MISFITS,
-    ArgumentError,
-    Shape,
-    ShapeError,
-    limits,
-    out_of_memory,
-    placeholder,
-    printable,
-    without_values,
-)
-from treadle.compat.mxnet import autograd
-from treadle.compat.mxnet._operators import find
-from treadle.compat.mxnet.base import MXNetError
-from treadle.compat.mxnet.ndarray._files import DTYPES
-from treadle.compat.mxnet.symbol._nodes import VARIABLE, Node, Output, ancestry, labels
-
-Supply = Callable[[Node, Shape | None], Tensor]
-"""Gives a variable's value, knowing the shape that its consumer implies, if it implies one."""
+Watcher = Callable[[Node, Sequence[Tensor], Sequence[Tensor]], None]
+"""Sees each node with its inputs and results."""
 
 
 def check(heads: Sequence[Output]) -> None:
@@ -35,87 +20,71 @@ def check(heads: Sequence[Output]) -> None:
     for node in ancestry(heads):
         if node.operator != VARIABLE:
             node.implied_inputs()
+        for body in node.bodies:
+            check(body)
 
 
-def _walk(heads: Sequence[Output], supply: Supply) -> list[Tensor]:
-    results: dict[Node, list[Tensor]] = {}
+def run(
+    heads: Sequence[Output], values: Mapping[str, Tensor], watcher: Watcher | None = None
+) -> list[Tensor]:
+    nodes = ancestry(heads, shortcuts=watcher is None)
+    unread, completed = labels(nodes), _completed(heads, nodes, values)
+    results = {x: [values[x.name]] for x in nodes if x.operator == VARIABLE and x.name in values}
 
-    def value(output: Output, implied: Shape | None = None) -> Tensor:
+    def value(output: Output) -> Tensor:
         node, number = output
         if node not in results:
-            results[node] = [supply(node, implied)]
+            raise ArgumentError(f"the graph's variable {node.name!r} is neither an input nor a parameter")
         if number >= len(results[node]):
             raise FormatError(
                 f"the graph reads output {number} of {node.name!r}, which has {len(results[node])}"
             )
         return results[node][number]
 
-    for node in ancestry(heads):
-        if node.operator != VARIABLE:
-            inputs = [value(data) for data in node.operands[:1]]
-            shapes = _implied_shapes(node, inputs[0].shape) if inputs else {}
-            inputs += [value(x, shapes.get(position)) for position, x in enumerate(node.operands[1:])]
-            results[node] = _apply(node, inputs)
+    for node in nodes:
+        if node.shortcut and watcher is None:
+            results[node] = [value(node.shortcut)]
+        elif node.operator != VARIABLE:
+            inputs = [value(x) for x in node.operands if x.node in results or x.node.name not in unread]
+            more = completed.get(node, {})
+            if node.bodies:
+                more = {"bodies": [functools.partial(_run_body, *wired) for wired in node.wiring()]}
+            results[node] = node.apply(inputs, **more)
+            if watcher:
+                watcher(node, inputs, results[node])
     return list(map(value, heads))
 
 
-def _apply(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
-    place = f"at {printable(node.name)}"
-    try:
-        results = find(node.operator)(*inputs, **node.attributes)
-    except MXNetError as error:
-        raise type(error)(f"{place}, {error}") from error
-    except TreadleError:
-        raise
-    except MemoryError as error:
-        raise out_of_memory(place, error) from None
-    except MISFITS as error:
-        raise MXNetError(
-            f"{place}, {node.operator} does not fit its inputs or attributes: {error}"
-        ) from error
-    for result in results:
-        limits.check_shape(f"{place}, the result", result.shape)
-    return results
+def _run_body(body: list[Output], places: Mapping[Node, int], inputs: Sequence[Tensor]) -> list[Tensor]:
+    return run(body, {variable.name: inputs[place] for variable, place in places.items()})
 
 
-def _implied_shapes(node: Node, data: Shape) -> dict[int, Shape]:
-    try:
-        return {position: rule(data) for position, rule in enumerate(node.implied_inputs().values())}
-    except (IndexError, ZeroDivisionError):
-        raise ShapeError(
-            f"{printable(node.name)}: {node.operator} cannot take an input of shape {data}"
-        ) from None
-
-
-def run(heads: Sequence[Output], values: Mapping[str, Tensor]) -> list[Tensor]:
-    optional = labels(ancestry(heads))
-
-    def supply(variable: Node, implied: Shape | None) -> Tensor:
-        if variable.name in values:
-            return values[variable.name]
-        if variable.name in optional and implied is not None:
-            return tr.zeros(implied)
-        raise ArgumentError(f"the graph's variable {variable.name!r} is neither an input nor a parameter")
-
-    return _walk(heads, supply)
-
-
-def infer(heads: Sequence[Output], known: Mapping[str, Shape]) -> tuple[dict[str, Shape], list[Shape]]:
-    """The shapes of all variables, and of the heads. Nothing is computed."""
-    found: dict[str, Shape] = {}
-
-    def supply(variable: Node, implied: Shape | None) -> Tensor:
-        hints = variable.attributes
-        declared = tuple(map(int, re.findall(r"-?\d{1,20}", hints.get("__shape__", ""))))
-        shapes = (known.get(variable.name), implied, declared)
-        shape = next((tuple(x) for x in shapes if x and min(x) > 0), None)
+def _completed(
+    heads: Sequence[Output], nodes: list[Node], values: Mapping[str, Tensor]
+) -> dict[Node, dict[str, Any]]:
+    """Attributes for the constants whose sizes are left to inference. RNN completes its states by itself."""
+    read = [*heads, *[x for node in nodes if node.operator != "RNN" for x in node.operands]]
+    unsized = {x.node for x in read if not x.node.operands and _shapes.is_open(x.node)}
+    if not unsized:
+        return {}
+    found = _shapes.solve(heads, {name: tuple(map(int, x.shape)) for name, x in values.items()})
+    completed = {}
+    for node in unsized:
+        shape, given = _shapes.whole(found[Output(node)]), node.arguments
         if shape is None:
-            raise ShapeError(f"the shape of {variable.name!r} cannot be inferred; state it in full")
-        limits.check_shape(f"variable {variable.name!r}", shape)
-        found[variable.name] = shape
-        codes = {str(code): np.dtype(dtype) for code, dtype in enumerate(DTYPES)}
-        return placeholder(shape, codes.get(hints.get("__dtype__", ""), tr.float32))
+            raise ShapeError(f"the shape of {node.name!r} cannot be inferred; state it in full")
+        if node.operator == "_arange":
+            completed[node] = {"stop": given["start"] + given["step"] * (shape[0] // given["repeat"] - 0.5)}
+        else:
+            completed[node] = {"shape": shape}
+    return completed
 
-    with autograd.pause():
-        outputs = without_values(lambda: _walk(heads, supply))
-    return found, [x.shape for x in outputs]
+
+def infer(heads: Sequence[Output], known: Mapping[str, Shape]) -> tuple[dict[str, Shape], list[Shape | None]]:
+    """The shapes of all variables, and of the heads, where None depends on data. Nothing is computed."""
+    found, shapes = _shapes.solve(heads, {name: _shapes.read(x) for name, x in known.items()}), {}
+    for node in variables(heads):
+        if (shape := _shapes.whole(found[Output(node)])) is None:
+            raise _shapes.undecided(node.name)
+        shapes[node.name] = shape
+    return shapes, [_shapes.whole(found[x]) for x in heads]

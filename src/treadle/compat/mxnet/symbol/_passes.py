@@ -1,0 +1,132 @@
+"""A graph's forward and backward passes over arrays that last, each kind as one plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import treadle as tr
+from treadle import Tensor
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import (
+    Replayed,
+    Staged,
+    has_history,
+    leaf_gradients,
+    operand,
+    recording,
+    tracing,
+    version,
+)
+from treadle.compat.mxnet import autograd
+from treadle.compat.mxnet._modes import taping
+from treadle.compat.mxnet.ndarray import NDArray
+from treadle.compat.mxnet.symbol import _running
+from treadle.compat.mxnet.symbol._nodes import Output, ancestry, labels
+
+Tensors = list[Tensor]
+
+_NEEDS_VALUES = {"Custom", "_contrib_boolean_mask"}
+_SMALL = 32
+"""A graph of fewer nodes is often run once, so it gets a plan only for its second run."""
+
+
+def needs_values(heads: Sequence[Output]) -> bool:
+    """Whether Python must see the values, so that no plan can stand for the graph."""
+    return any(x.operator in _NEEDS_VALUES or any(map(needs_values, x.bodies)) for x in ancestry(heads))
+
+
+class Taped(NamedTuple):
+    outputs: Tensors
+    leaves: Tensors
+
+    def gradients(self, seeds: Sequence[Tensor]) -> Tensors:
+        """A head without a seed gets ones, which an output layer passes over."""
+        given = [*seeds, *map(tr.ones_like, self.outputs[len(seeds) :])]
+        with recording(False):
+            pairs = [
+                (x, tr.astype(g, x.dtype)) for x, g in zip(self.outputs, given, strict=True) if has_history(x)
+            ]
+            found = leaf_gradients(pairs, retain=True)
+            return [found[x] if x in found else tr.zeros_like(x) for x in self.leaves]
+
+
+@dataclass
+class Graph:
+    heads: Sequence[Output]
+    arrays: Mapping[str, NDArray]
+    wanted: Sequence[str]
+    """The variables that get gradients."""
+    seeds: Tensors = field(default_factory=list)
+    """The gradients that arrive at the first heads."""
+
+    def forward(
+        self, trains: bool, tapes: bool, writes: bool, watcher: _running.Watcher | None = None
+    ) -> Taped:
+        """If it `writes`, what operators do to their inputs reaches the arrays."""
+        tracing.guard(lambda: [id(x._tensor) for x in self.arrays.values()])
+        values = {name: x._tensor.detach().copy() for name, x in self.arrays.items()}
+        before, leaves = list(map(version, values.values())), [values[name] for name in self.wanted]
+        for leaf in leaves if tapes else ():
+            leaf.requires_grad = leaf.dtype in FLOATS
+        with (autograd.record if tapes else autograd.pause)(trains), taping():
+            outputs = [x.copy() for x in _running.run(self.heads, values, watcher)]
+        with autograd.pause():
+            for (name, value), old in zip(values.items(), before, strict=True):
+                if writes and version(value) is not old:
+                    self.arrays[name]._assign(value.detach())
+        return Taped(outputs, leaves)
+
+    def run(self, trains: bool, writes: bool, seeds: int | None) -> tuple[Tensors, Tensors]:
+        """The outputs, if this pass `writes`; and the gradients, if there is a count of `seeds`."""
+        taped = self.forward(trains, seeds is not None, writes)
+        gradients = [] if seeds is None else taped.gradients(self.seeds[:seeds])
+        results = [x.detach().copy() for x in taped.outputs if writes], gradients
+        if not tracing.is_tracing():
+            tr.eval(results)
+        return results
+
+
+class Passes:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._plans: dict[tuple[Any, ...], Callable[[], Any]] = {}
+        nodes = ancestry(graph.heads)
+        self._small, self._unread = len(nodes) < _SMALL, labels(nodes)
+        self._frozen: tuple[list[object], Staged] | None = None
+
+    def run(self, trains: bool, writes: bool, seeds: Sequence[Tensor] | None, once: bool = True) -> Any:
+        """`Graph.run`. Unless it may be run only `once`, it is planned straight away."""
+        handles = self.graph.seeds
+        with tr.no_grad():
+            for number, seed in enumerate(seeds or ()):
+                if number == len(handles):
+                    handles.append(seed.detach().copy())
+                handles[number]._rebind(seed.detach())
+            key = trains, writes, None if seeds is None else len(seeds)
+            function = functools.partial(self.graph.run, *key)
+            if is_new := key not in self._plans:
+                self._plans[key] = Replayed(function)
+            return (
+                function()
+                if tracing.is_tracing() or (is_new and once and self._small)
+                else self._plans[key]()
+            )
+
+    def predict(self, inputs: Collection[str], device: str) -> Tensors:
+        """With all but the `inputs` as constants, which are folded and packed once, and for any sizes."""
+        heads, arrays = self.graph.heads, self.graph.arrays
+        weights = {name: x._tensor for name, x in arrays.items() if name not in inputs}
+        inputs = [name for name in inputs if name not in self._unread]
+        versions = list(map(version, weights.values()))
+        if self._frozen is None or any(x is not y for x, y in zip(versions, self._frozen[0], strict=True)):
+            constants = {name: x.detach().copy() for name, x in weights.items()}
+
+            def function(*given: Tensor) -> Tensors:
+                return _running.run(heads, constants | dict(zip(inputs, given, strict=True)))
+
+            self._frozen = versions, Staged(function, device)
+        with autograd.pause():
+            return list(map(operand, self._frozen[1](*[arrays[name]._tensor.numpy() for name in inputs])))
