@@ -100,7 +100,7 @@ class Passes:
     def run(self, trains: bool, writes: bool, seeds: Sequence[Tensor] | None, once: bool = True) -> Any:
         """`Graph.run`. Unless it may be run only `once`, it is planned straight away."""
         handles = self.graph.seeds
-        with tr.no_grad():
+        with autograd.pause(trains), tr.no_grad():  # a plan guards the mode, so it must be set around it
             for number, seed in enumerate(seeds or ()):
                 if number == len(handles):
                     handles.append(seed.detach().copy())
