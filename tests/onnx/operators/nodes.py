@@ -18,7 +18,7 @@ class Fixed:
 
 class Node:
     def __init__(self, operator, *inputs, opset=21, outputs=1, **attributes):
-        self.label = "-".join([operator, str(opset), *(f"{k}={v}"[:30] for k, v in attributes.items())])
+        self.label = "-".join([operator, str(opset), *(f"{k}={v}"[:30] for k, v in attributes.items())])[:100]
         names = ["" if x is None else f"x{n}" for n, x in enumerate(inputs)]
         given = {name: x for name, x in zip(names, inputs, strict=True) if name}
         self.feeds = {name: np.asarray(x) for name, x in given.items() if not isinstance(x, Fixed)}
@@ -69,6 +69,12 @@ def microsoft(operator, *inputs, **keywords):
     return Node(f"com.microsoft.{operator}", *inputs, **keywords)
 
 
+def ml(operator, *inputs, version=1, **keywords):
+    node = Node(f"ai.onnx.ml.{operator}", *inputs, **keywords)
+    node.model.opset_import[1].version = version
+    return node
+
+
 def each(*nodes):
     return pytest.mark.parametrize("node", nodes, ids=lambda node: node.label)
 
@@ -87,6 +93,10 @@ def between(low, high, *shape, dtype=np.int64):
 
 def floats(values):
     return np.array(values, np.float32)
+
+
+def strings(values):
+    return np.array(values, object)
 
 
 def ints(values):
