@@ -3,7 +3,7 @@
 Usage: python make_models.py DIR [NAME...]
 
 Models already in DIR are skipped. Needs torch, transformers, huggingface_hub,
-safetensors, onnx and onnxscript. A decoder goes into a folder, as NAME/model.onnx.
+safetensors, scikit-learn, onnx and onnxscript. A decoder goes into a folder, as NAME/model.onnx.
 """
 
 import shutil
@@ -15,6 +15,7 @@ import numpy as np
 import served_models
 import torch
 import transformers as hf
+import tree_models
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -175,11 +176,22 @@ def export(model: nn.Module, inputs: Inputs, path: Path) -> None:
     program.save(path, external_data=False)
 
 
+def write(build: Callable[[], Model], path: Path) -> dict[str, np.ndarray]:
+    """Gives the inputs."""
+    torch.manual_seed(0)
+    model, inputs = build()
+    if isinstance(model, Path):
+        shutil.copyfile(model, path)
+    else:
+        export(model, inputs, path)
+    return {name: x.numpy() for name, x in inputs.items()}
+
+
 def main(*builders: Callable[[], Model]) -> None:
     """Write the models named on the command line, or all of them."""
     known = {build.__name__: build for build in builders}
     served = {Path(file).stem: file for file in served_models.MAKERS}
-    names = [*known, *served]
+    names = [*known, *tree_models.MODELS, *served]
     if len(sys.argv) < 2 or sys.argv[1][:1] == "-" or set(sys.argv[2:]) - set(names):
         sys.exit(f"usage: {sys.argv[0]} DIR [NAME...]\nnames: {' '.join(names)}")
     folder = Path(sys.argv[1])
@@ -193,14 +205,13 @@ def main(*builders: Callable[[], Model]) -> None:
         path = folder / f"{name}.onnx"
         if path.exists() and path.with_suffix(".npz").exists():
             continue
-        torch.manual_seed(0)
-        model, inputs = known[name]()
         partial = folder / f"{name}.partial.onnx"
-        if isinstance(model, Path):
-            shutil.copyfile(model, partial)
-        else:
-            export(model, inputs, partial)
-        np.savez(path.with_suffix(".npz"), **{k: v.numpy() for k, v in inputs.items()})
+        inputs = (
+            write(known[name], partial)
+            if name in known
+            else tree_models.write(tree_models.MODELS[name], partial)
+        )
+        np.savez(path.with_suffix(".npz"), **inputs)
         partial.replace(path)
         print(f"wrote {path}", flush=True)
 

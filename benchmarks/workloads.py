@@ -17,7 +17,7 @@ THREADS = len(os.sched_getaffinity(0))
 def peers(kind: str, name: str) -> list[str]:
     """The first peer is also the oracle. Peers several times behind the best are left out."""
     if kind == "infer":
-        return ["onnxruntime", "openvino"]
+        return ["onnxruntime"] if name.endswith("_trees.onnx") else ["onnxruntime", "openvino"]
     if kind == "cuda":
         return ["torch"]
     if kind == "train":

@@ -54,7 +54,7 @@ def bench(
     check_target("--trace", trace, files_read(path, graph, inputs))
     runner, feeds = Runner._of(model, outputs=outputs), complete_inputs(graph, inputs, shapes)
     chosen, ours = _settings.current(), latency(lambda: runner.run(feeds), runs, warmup)
-    given = {name: array.shape for name, array in feeds.items()}
+    given = {name: np.shape(x) for name, x in feeds.items()}
     heading = lines(
         f"Inputs     {', '.join(f'{name} {shape_text(x)}' for name, x in given.items()) or 'none'}",
         f"Device     {chosen.device}, threads: {chosen.threads}",

@@ -22,7 +22,7 @@ TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2
 
 Values = Mapping[str, Any]
-"""By name: an array, a list of them, or None."""
+"""By name: an array, a dict, a list of those, or None."""
 
 
 def check(
@@ -116,7 +116,22 @@ def _place(finding: Mapping[str, Any]) -> str:
 
 
 def _arrays(value: Any) -> list[Array]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+    """The keys of a map are compared as text, so that they do not dilute the error in its values."""
+    if isinstance(value, list):
+        return [array for item in value for array in _arrays(item)]
+    if isinstance(value, dict):
+        keys = sorted(value)
+        return [np.array(keys, str), np.array([value[key] for key in keys])]
+    return [] if value is None else [value]
+
+
+def _split(value: Any) -> tuple[list[Any], Array]:
+    """The shapes and the strings, which must be equal, and the numbers."""
+    arrays = _arrays(value)
+    exact = [(x.shape, x.tolist() if x.dtype.kind in "OU" else None) for x in arrays]
+    return exact, np.concatenate(
+        [[], *(x.astype(np.float64).ravel() for x in arrays if x.dtype.kind not in "OU")]
+    )
 
 
 def _has_nan(value: Any) -> bool:
@@ -124,13 +139,10 @@ def _has_nan(value: Any) -> bool:
 
 
 def relative_error(got: Any, expected: Any) -> float:
-    """`norm(got - expected) / norm(expected)`. It is infinite if shapes, NaNs or infinities differ."""
-    if [x.shape for x in _arrays(got)] != [x.shape for x in _arrays(expected)]:
+    """`norm(got - expected) / norm(expected)`. Infinite if shapes, strings, NaNs or infinities differ."""
+    (outline, got), (expected_outline, expected) = _split(got), _split(expected)
+    if outline != expected_outline:
         return math.inf
-    got, expected = (
-        np.concatenate([[], *(x.astype(np.float64).ravel() for x in _arrays(side))])
-        for side in (got, expected)
-    )
     finite = np.isfinite(got) & np.isfinite(expected)
     if not np.array_equal(got[~finite], expected[~finite], equal_nan=True):
         return math.inf

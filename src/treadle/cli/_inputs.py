@@ -2,17 +2,18 @@
 
 import os
 import re
+import zipfile
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from treadle._errors import ArgumentError
+from treadle._errors import ArgumentError, DTypeError, FormatError
 from treadle._graph import dtypes
 from treadle._graph.node import Shape
 from treadle._storage import Array
-from treadle._tensor.conversion import asarray
 from treadle._tensor.files import load
 from treadle._tensor.files.writing import stored_buffer
 from treadle._tensor.tensor import Tensor
@@ -21,6 +22,7 @@ from treadle.onnx._feeds import check_shape, describe
 from treadle.onnx._files import read_tensor
 from treadle.onnx._interpreter import inputs_read
 from treadle.onnx._model import Declaration, Graph
+from treadle.onnx._strings import STRING
 
 
 def read_inputs(graph: Graph, arguments: Sequence[str]) -> dict[str, Array]:
@@ -39,7 +41,7 @@ def _with_shapes(
         for name, array in (written or _read(graph, argument)).items():
             if name in given or name in numbers:
                 raise ArgumentError(f"input {name!r} is given twice")
-            (numbers if written and not array.ndim else given)[name] = array
+            (numbers if written and isinstance(array, np.ndarray) and not array.ndim else given)[name] = array
     shapes = choose_shapes(graph, options, given, also=numbers)
     for name, number in numbers.items():
         try:
@@ -72,7 +74,7 @@ def _read(graph: Graph, argument: str) -> dict[str, Array]:
     name, path = split_input(graph, argument)
     required = [x.name for x in graph.required_inputs]
     try:
-        arrays = _arrays(path)
+        arrays = _arrays(path, any(x.dtype == STRING for x in graph.inputs))
     except FileNotFoundError:
         if name is None and "=" in argument:
             raise ArgumentError(
@@ -87,24 +89,39 @@ def _read(graph: Graph, argument: str) -> dict[str, Array]:
                 f"input not found: {path!r} holds {unknown}, but the model takes {required}; "
                 f"to take one input from it, write NAME={path}"
             )
-        return {key: stored_buffer(tensor).array for key, tensor in arrays.items()}
+        return arrays
     if name is None and len(required) != 1:
         raise ArgumentError(f"the model takes {required}, so say which {path!r} is, as NAME={path}")
     name = name or required[0]
     if name not in arrays and len(arrays) != 1:
         raise ArgumentError(f"{path!r} holds {list(arrays)}, but not {name!r}")
-    return {name: stored_buffer(arrays[name if name in arrays else next(iter(arrays))]).array}
+    return {name: arrays[name if name in arrays else next(iter(arrays))]}
 
 
-def _arrays(path: str) -> dict[str, Tensor]:
+def _arrays(path: str, with_strings: bool) -> dict[str, Array]:
     if holds_proto(path):
-        name, array = read_tensor(Path(path))
-        return {name: asarray(array, array.dtype, "cpu")}
-    content = load(path)
+        return dict([read_tensor(Path(path))])
+    try:
+        content = load(path)
+    except DTypeError:
+        if not with_strings or not path.lower().endswith((".npy", ".npz")):
+            raise
+        return _with_strings(path)
     arrays = content if isinstance(content, dict) else {"": content}
     if not all(isinstance(name, str) and isinstance(x, Tensor) for name, x in arrays.items()):
         raise ArgumentError(f"{path!r} must hold one tensor, or a dict of tensors by name")
-    return arrays
+    return {name: stored_buffer(x).array for name, x in arrays.items()}
+
+
+def _with_strings(path: str) -> dict[str, Array]:
+    """No tensor holds those, so NumPy reads them."""
+    try:
+        if isinstance(content := np.load(path, allow_pickle=False), np.ndarray):
+            return {"": content}
+        with content:
+            return dict(content)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise FormatError(f"cannot read {path!r}: {error}") from None
 
 
 def choose_shapes(
@@ -116,7 +133,7 @@ def choose_shapes(
     """
     declared = {x.name: x for x in graph.required_inputs}
     labels = {size for x in declared.values() for size in x.shape or () if isinstance(size, str)}
-    shapes = {name: array.shape for name, array in feeds.items()}
+    shapes = {name: np.shape(x) for name, x in feeds.items()}
     sizes: dict[object, int] = {}
     for name, shape in map(parse_shape, options):
         if name in feeds:
@@ -161,7 +178,11 @@ def complete_inputs(graph: Graph, arguments: Sequence[str], options: Sequence[st
 
 
 def _make_up(declared: Declaration, generator: np.random.Generator) -> Array:
-    """Normal noise for floats. Otherwise ones, which suit masks, token ids and counts alike."""
+    """Normal noise for floats, a word for strings, and otherwise ones, which suit masks, ids and counts."""
+    if declared.containers == ("map",):
+        raise ArgumentError(
+            f"""input {describe(declared)} needs a value, as in '{declared.name}={{"key": 1}}'"""
+        )
     if declared.containers:
         raise ArgumentError(f"input {describe(declared)} is not a tensor, so feed it through tr.Runner")
     if declared.shape is None:
@@ -171,8 +192,8 @@ def _make_up(declared: Declaration, generator: np.random.Generator) -> Array:
     try:
         return (
             generator.standard_normal(shape).astype(dtype)
-            if dtypes.is_float(dtype)
-            else np.ones(shape, dtype)
+            if "float" in dtype.name
+            else np.full(shape, "text" if dtype == STRING else 1, dtype)
         )
     except ValueError as error:
         raise ArgumentError(f"cannot make up input {describe(declared)}: {error}") from None

@@ -16,13 +16,17 @@ from treadle._graph.walk import topological
 from treadle._settings import settings
 from treadle._tensor import trees
 from treadle._tensor.staging import record
+from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import Trace
 from treadle.cli._inputs import choose_shapes
 from treadle.cli._output import Exit, Report, Table, lines, shape_text, some
+from treadle.onnx._boundary import bared
+from treadle.onnx._feeds import contained
 from treadle.onnx._interpreter import Program, cut
 from treadle.onnx._loading import load_outline
 from treadle.onnx._model import Declaration, Graph
 from treadle.onnx._support import unsupported
+from treadle.onnx._values import coded, holder_of, type_name
 
 
 def inspect(path: Path, shape_options: Sequence[str]) -> Report:
@@ -71,8 +75,8 @@ def _written_nodes(graph: Graph) -> list[Any]:
 
 
 def declaration_data(value: Declaration) -> dict[str, Any]:
-    element = "?" if value.dtype is None else "string" if value.dtype.hasobject else value.dtype.name
-    return {"name": value.name, "dtype": " of ".join([*value.containers, element]), "shape": value.shape}
+    element = "?" if value.dtype is None else type_name(value.dtype)
+    return {"name": value.name, "dtype": contained(value, element), "shape": value.shape}
 
 
 def declaration_table(heading: str, values: Sequence[Declaration]) -> Table:
@@ -85,11 +89,14 @@ def declaration_table(heading: str, values: Sequence[Declaration]) -> Table:
 def _work(graph: Graph, shapes: Mapping[str, Shape | None]) -> tuple[int | None, str]:
     """The FLOPs at these shapes, and a line about them. Tracing computes nothing, and compiles nothing."""
     try:
-        inputs = {x.name: _placeholder(x, shapes[x.name]) for x in graph.inputs if x.name in shapes}
-        with settings(device="reference", compile="auto"):
-            outputs = record(
-                lambda *xs: Program(graph)(dict(zip(inputs, xs, strict=True))), [*inputs.values()], Trace()
-            )
+        inputs = {x: _placeholder(x, shapes[x.name]) for x in graph.inputs if x.name in shapes}
+        program = Program(graph)
+
+        def apply(*tensors: Tensor) -> Any:
+            return bared(program({x.name: coded(t, x.dtype) for x, t in zip(inputs, tensors, strict=True)}))
+
+        with settings(device="reference", compile="auto"), program.lexicon.run():
+            outputs = record(apply, [*inputs.values()], Trace())
     except TraceError:
         return None, "unknown, as they depend on the inputs' values; try `treadle bench --profile`"
     except TreadleError as error:
@@ -102,7 +109,7 @@ def _work(graph: Graph, shapes: Mapping[str, Shape | None]) -> tuple[int | None,
 def _placeholder(declared: Declaration, shape: Shape | None) -> Node:
     if shape is None or declared.containers:
         raise ArgumentError(f"input {declared.name!r} is not a tensor of a known shape")
-    return placeholder(shape, dtypes.float32 if declared.dtype is None else declared.dtype)
+    return placeholder(shape, dtypes.float32 if declared.dtype is None else holder_of(declared.dtype))
 
 
 def _flops(node: Node) -> int:

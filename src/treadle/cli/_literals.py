@@ -2,18 +2,24 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from treadle._errors import ArgumentError
 from treadle._graph import dtypes
-from treadle._storage import Array
-from treadle.onnx._feeds import describe
+from treadle.onnx._feeds import as_feed, describe
 from treadle.onnx._model import Declaration
+from treadle.onnx._strings import STRING
+
+_FILES = ".npy", ".npz", ".pb", ".safetensors"
+"""Text that ends so is the name of a file that is missing, unless it is in JSON's quotes."""
 
 
-def read_literal(declared: Declaration, text: str) -> Array | None:
-    """The value in the input's dtype, or None if the text is neither a number, a bool nor a list."""
+def read_literal(declared: Declaration, text: str) -> Any:
+    """The value in the input's type, or None if the text is nothing of that kind."""
+    if declared.key is not None or declared.dtype == STRING:
+        return _read_json_or_text(declared, text)
     try:
         if (value := _parse(text)) is None:
             return None
@@ -27,10 +33,26 @@ def read_literal(declared: Declaration, text: str) -> Array | None:
         with np.errstate(all="ignore"):
             array = written.astype(dtype)
         # A float may be rounded, but may not overflow.
-        kept = np.isfinite(array) == np.isfinite(written) if dtypes.is_float(dtype) else array == written
+        kept = np.isfinite(array) == np.isfinite(written) if "float" in dtype.name else array == written
         if kept.all():
             return array
     raise ArgumentError(f"input {describe(declared)} cannot hold {text}")
+
+
+def _read_json_or_text(declared: Declaration, text: str) -> Any:
+    if text.lower().endswith(_FILES):
+        return None
+    if text[:1] + text[-1:] not in ("[]", "{}" if declared.key is not None else '""'):
+        return None if declared.containers else as_feed(declared, text)
+    try:
+        value = json.loads(text)
+        if isinstance(value, dict) and declared.key != STRING:
+            value = {int(key): item for key, item in value.items()}
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(
+            f"input {describe(declared)}: {text!r} is not JSON of that type: {error}"
+        ) from None
+    return value if declared.containers else as_feed(declared, value)
 
 
 def _parse(text: str) -> object:

@@ -9,6 +9,7 @@ import numpy as np
 from treadle._errors import ArgumentTypeError
 from treadle._graph import dtypes
 from treadle._graph.dtypes import is_float
+from treadle._storage import Array
 from treadle._tensor import trees
 from treadle._tensor.conversion import alias, asarray
 from treadle._tensor.devices import beside
@@ -20,6 +21,7 @@ from treadle.onnx._interpreter import Program, cut, inputs_read
 from treadle.onnx._loading import load_model
 from treadle.onnx._model import Declaration, Graph, Value, Weight
 from treadle.onnx._operators.registry import OPERATORS
+from treadle.onnx._values import NARROW
 
 Use = tuple[str, int]
 """An operator, and a position among its inputs."""
@@ -70,6 +72,9 @@ class OnnxModule(Module):
             else:
                 self.register_buffer(name, weight.tensor())
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*map(_spared, args), **{name: _spared(x) for name, x in kwargs.items()})
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         graph = self._program.graph
         declared = {x.name: x for x in graph.inputs}
@@ -113,6 +118,20 @@ class OnnxModule(Module):
     def extra_repr(self) -> str:
         graph = self._program.graph
         return f"inputs={[x.name for x in graph.required_inputs]}, outputs={[x.name for x in graph.outputs]}"
+
+
+class _Spared:
+    """An array that no tensor can hold, which a module would otherwise try to make one of."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self._array
+
+
+def _spared(x: object) -> object:
+    return _Spared(x) if isinstance(x, np.ndarray) and (x.dtype.kind in "OSUT" or x.dtype in NARROW) else x
 
 
 def _result(value: Value) -> Any:

@@ -93,11 +93,14 @@ class Draft:
         model = ModelProto()
         model.CopyFrom(self._model)
         model.graph.node.extend(nodes)
-        for number, (name, array) in enumerate(self.weights.items()):
+        texts = {name: x for name, x in self.weights.items() if x.dtype.hasobject}
+        model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in texts.items())
+        numbers = {name: x for name, x in self.weights.items() if name not in texts}
+        for number, (name, array) in enumerate(numbers.items()):
             code = helper.np_dtype_to_tensor_dtype(array.dtype)
             tensor = model.graph.initializer.add(name=name, data_type=code, dims=array.shape)
             tensor.external_data.add(key=BLOCK_KEY, value=str(number))
-        return model_of(model, ArrayReader([stored_bytes(array) for array in self.weights.values()]))
+        return model_of(model, ArrayReader([stored_bytes(array) for array in numbers.values()]))
 
     def save(self, path: Path) -> None:
         graphs.tidy(self.graph)
