@@ -243,6 +243,13 @@ def test_only_what_is_missing_of_onnxruntimes_operators_is_named():
     ]
 
 
+def test_long_lists_and_large_weights_load_side_by_side():
+    values = np.arange(9000, dtype=np.float32)
+    proto = model("g () => (float[9000] y) { y = Add(a, b) }", b=values)
+    proto.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["a"], value_floats=values.tolist()))
+    np.testing.assert_array_equal(tr.Runner(proto.SerializeToString()).run({})["y"], 2 * values)
+
+
 def test_everything_unsupported_is_listed_at_once():
     text = """g (float[2] x, bool c, complex64[1] s) => (float[2] y) {
         [one] a = local.Fused(x)  [two] b = local.Fused(a)  [narrow] n = Cast<to = 15>(b)

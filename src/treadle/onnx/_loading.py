@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -164,13 +165,12 @@ class _Loader:
     def _attribute(self, proto: AttributeProto, scope: _Scope) -> Any:
         if proto.type == AttributeProto.UNDEFINED or proto.type not in AttributeProto.AttributeType.values():
             raise FormatError(f"attribute {proto.name!r} has no type")
-        value = helper.get_attribute_value(proto)
-        if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):  # a forest has millions
-            return tuple(value)
+        # A forest's lists have millions of items, and a slice is the quick way to them.
+        if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):
+            return tuple(proto.ints[:] if proto.type == AttributeProto.INTS else proto.floats[:])
         if proto.type == AttributeProto.STRINGS:
-            texts = {item: as_text(item) for item in set(value)}
-            return tuple(map(texts.__getitem__, value))
-        if isinstance(value, list):
+            return tuple(map(functools.cache(as_text), proto.strings[:]))
+        if isinstance(value := helper.get_attribute_value(proto), list):
             return tuple([self._convert(item, scope) for item in value])
         return self._convert(value, scope)
 

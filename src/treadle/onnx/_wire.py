@@ -17,6 +17,7 @@ from treadle._storage.reading import fill, shelf
 
 LARGE = 1 << 14
 MOST_DEPTH = 16  # anything deeper is left to protobuf
+MOST_SCALARS = 1 << 10  # and so is the rest of a message with more, such as an attribute of a forest
 BLOCK_KEY = "treadle.block"
 """A tensor whose `raw_data` was taken out has this key in `external_data`, with the number of its block."""
 
@@ -43,7 +44,7 @@ def parse(file: io.BufferedIOBase) -> tuple[ModelProto, list[Array]]:
 
 def _slim(file: io.BufferedIOBase, end: int, message: Any, spans: list[tuple[int, int]], depth: int) -> bytes:
     """One message, up to `end`, without its large blocks. Their positions and sizes go to `spans`."""
-    kept = bytearray()
+    kept, scalars = bytearray(), 0
     while (start := file.tell()) < end:
         tag = _read_varint(file)
         number, kind = divmod(tag, 8)
@@ -53,13 +54,15 @@ def _slim(file: io.BufferedIOBase, end: int, message: Any, spans: list[tuple[int
         size = 0 if kind == _VARINT else value
         if (stop := file.tell() + size) > end:
             raise DecodeError
-        field = message.fields_by_number.get(number) if size >= LARGE and number < 1 << 29 else None
-        if field is _RAW_DATA:
+        field = message.fields_by_number.get(number) if number < 1 << 29 else None
+        if not (field and field.message_type) and (scalars := scalars + 1) > MOST_SCALARS:
+            field, stop = None, end
+        if field is _RAW_DATA and size >= LARGE:
             entry = StringStringEntryProto(key=BLOCK_KEY, value=str(len(spans)))
             kept += TensorProto(external_data=[entry]).SerializeToString()
             spans.append((file.tell(), size))
             file.seek(stop)
-        elif field and field.message_type and depth < MOST_DEPTH:
+        elif field and field.message_type and size >= LARGE and depth < MOST_DEPTH:
             inner = _slim(file, stop, field.message_type, spans, depth + 1)
             kept += _varint(tag) + _varint(len(inner)) + inner
         else:

@@ -77,7 +77,8 @@ class Backend(base.Backend):
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
-        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device).run(inputs)
+        classical = helper.make_opsetid(onnx.defs.ONNX_ML_DOMAIN, onnx.defs.onnx_ml_opset_version())
+        return cls.prepare(helper.make_model(graph, opset_imports=[opset, classical]), device).run(inputs)
 
 
 def _declare(name: str, value: Any) -> onnx.ValueInfoProto:

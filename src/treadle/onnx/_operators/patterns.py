@@ -119,8 +119,8 @@ class _Parser:
                 else:
                     flags = changed
             elif found := self.take(r"\\Q(.*?)(?:\\E|\Z)"):
-                options[-1] += [Character(self._cased(c.__eq__, flags)) for c in found[1]]
-                options[-1][-1:] = map(self._repeated, options[-1][-1:])
+                quoted = [Character(self._cased(c.__eq__, flags)) for c in found[1]]
+                options[-1] += [*quoted[:-1], *map(self._repeated, quoted[-1:])]
             else:
                 options[-1].append(self._repeated(self._atom(flags, depth)))
         return Choice(list(map(Series, options)))

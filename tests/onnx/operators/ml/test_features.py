@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import treadle as tr
 from tests.onnx.operators.nodes import between, each, each_refusal, floats, ints, ml, normal, strings
+from treadle.onnx import backend
 
 X = floats([[-1, -4], [3, np.nan], [0, 0], [2, 5]])
 WORDS = strings([["b", "new"], ["", "a"]])
@@ -58,6 +59,13 @@ def test_scores_are_zipped_with_their_labels(labels):
     assert [type(x) for x in next(iter(maps[0].items()))] == [type(keys[0]), float]
     assert ml("ZipMap", floats([1, 2]), **labels).run() == [maps[:1]]
     assert ml("ZipMap", normal(0, 2), **labels).run() == [[]]
+
+
+def test_the_backend_runs_a_lone_node_at_the_newest_opset():
+    node = helper.make_node(
+        "LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", keys_strings=["a"], values_int64s=[3]
+    )
+    assert backend.run_node(node, [strings(["a", "b"])])[0].tolist() == [3, -1]
 
 
 def on_map(operator, key, value, **attributes):

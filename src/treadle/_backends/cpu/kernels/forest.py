@@ -8,6 +8,7 @@ import functools
 import operator
 from typing import Any, NamedTuple
 
+from treadle import _settings
 from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.targets import Target
@@ -19,7 +20,9 @@ from treadle._graph.forest import ABREAST, COLUMN, LOW, THRESHOLD, UNSCORED, Agg
 from treadle._graph.sizes import ceiling, late
 
 MOST_ROWS = 256
-FEWEST_ITEMS = 8
+CACHED_NODES = 1 << 16
+MOST_ROWS_UNCACHED = 4096
+"""Each block of rows fetches a larger forest anew, so there a thread takes its share in one."""
 USUAL_DEPTH = 16
 WORDS = 4
 
@@ -36,10 +39,11 @@ class Sizes(NamedTuple):
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     forest = step.operation
     assert isinstance(forest, Forest)
-    (keys, _, roots, starts, _, _), (destination, result) = step.operands, step.stores[0]
+    (keys, nodes, roots, starts, _, _), (destination, result) = step.operands, step.stores[0]
     assert keys.storage is not None
     rows, columns = keys.shape
-    sizes = Sizes(rows, _block(rows), columns, forest.width, roots.shape[0], starts.shape[0] - 1)
+    block = _block(rows, nodes.shape[0], _settings.current().threads)
+    sizes = Sizes(rows, block, columns, forest.width, roots.shape[0], starts.shape[0] - 1)
     arguments = [*sizes, *[word for x in (destination, *step.operands) for word in locate(x)]]
     cycles = rows * sizes.trees * 3 * (min(forest.depth, USUAL_DEPTH) + forest.longest)
     kernel = code(emit, target, forest.kind, keys.storage.dtype, result.dtype)
@@ -47,8 +51,10 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
 
 
 @late
-def _block(rows: int) -> int:
-    return min(rows // FEWEST_ITEMS + 1, MOST_ROWS)
+def _block(rows: int, nodes: int, threads: int) -> int:
+    if nodes <= CACHED_NODES:
+        return min(rows // (4 * threads) + 1, MOST_ROWS)
+    return ceiling(rows or 1, threads * ceiling(rows or 1, threads * MOST_ROWS_UNCACHED))
 
 
 def emit(builder: Builder, kind: Aggregate, word: DType, dtype: DType) -> None:

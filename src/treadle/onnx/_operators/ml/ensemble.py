@@ -104,7 +104,7 @@ def _check(trees: Trees) -> None:
         "a child": (trees.children, -trees.leaves, len(trees.modes)),
         "a mode": (trees.modes, 0, len(Mode)),
         "a feature": (trees.features, 0, 1 << 31),
-        "a target or class": (targets, 0, trees.width),
+        "a target or class": (targets, 0, min(trees.width, 1 << 31)),
     }
     if not len(trees.roots) or not len(voters):
         raise FormatError("it has no trees, or no weights")
