@@ -45,6 +45,10 @@ twice (a) => (b) { b = local.scale<by = 1.0>(a, a) }
 def other_array(random, array):
     """One with another shape, dtype or element."""
     match random.randrange(4):
+        case 0 | 1 if array.dtype.hasobject:
+            return np.ones(array.shape, random.choice(DTYPES))
+        case 2 | 3 if array.dtype.hasobject:
+            return np.full(mutations.other_shape(random, array.shape), random.choice(mutations.TEXTS), object)
         case 0:
             return array.astype(random.choice(DTYPES))
         case 1 | 2 if array.size:
