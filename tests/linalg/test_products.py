@@ -18,6 +18,10 @@ def test_each_exponential_is_squared_as_often_as_it_needs():
     assert_close(linalg.matrix_exp(generators), np.moveaxis(rotations, -1, 0), rtol=1e-12, atol=0)
 
 
+def test_a_stiff_exponential_keeps_the_digits_of_its_slow_part():
+    assert_close(linalg.matrix_exp(tr.diag([-1e4, 1.0])), tr.diag([0, np.e]))
+
+
 def test_a_chain_never_makes_its_large_product():
     column, row = tr.ones((500, 2)), tr.ones((2, 500))
     for chain in ([column, row, column], [row, column, row]):

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from treadle._graph.dtypes import int64
+from treadle._graph.dtypes import float64, int64, promote
 from treadle._tensor import functions as tr
 from treadle._tensor.autograd import custom_gradient
 from treadle._tensor.control import while_loop
@@ -19,8 +19,9 @@ TERMS, STRIDE = 20, 4
 
 
 def matrix_exp(x: Operand, /) -> Tensor:
-    """The exponential of each matrix."""
+    """The exponential of each matrix. It is computed in float64, since each squaring doubles the error."""
     a, dtype = squares("matrix_exp", x)
+    a = cast(a, promote(a.dtype, float64))
     size = tr.maximum(*[matrix_norm(detached(a), order, keepdims=True) for order in (1, math.inf)])
     halvings = tr.where((size > 1) & (size < math.inf), tr.ceil(tr.log2(size)), 0)
     return cast(_exponential(a, halvings), dtype)

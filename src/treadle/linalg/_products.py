@@ -55,9 +55,7 @@ def multi_dot(arrays: Sequence[Operand], /) -> Tensor:
     if {len(shapes[0]), len(shapes[-1])} - {1, 2} or any(len(shape) != 2 for shape in shapes[1:-1]):
         raise ShapeError(f"multi_dot: shapes {shapes} are not matrices, with vectors only at the ends")
     if any(left[-1] != right[0] for left, right in itertools.pairwise(shapes)):
-        raise ShapeError(
-            f"multi_dot: shapes {shapes} do not fit; each must have the rows that the last has columns"
-        )
+        raise ShapeError(f"multi_dot: shapes {shapes} do not fit: each one's columns are the next one's rows")
     edges = [math.prod(shapes[0][:-1]), *[shape[0] for shape in shapes[1:]], math.prod(shapes[-1][1:])]
 
     @functools.cache
