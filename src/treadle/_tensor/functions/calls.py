@@ -13,6 +13,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _SYNONYMS = [
+    ("atol", "tol"),
     ("axis", "axes", "dim", "dims"),
     ("axis1", "dim0"),
     ("axis2", "dim1"),
@@ -27,8 +28,10 @@ _SYNONYMS = [
     ("max", "a_max"),
     ("min", "a_min"),
     ("num", "steps"),
+    ("ord", "p"),
     ("path", "f"),
     ("rate", "lam"),
+    ("rtol", "rcond"),
     ("scale", "std"),
     ("seed", "generator"),
     ("shape", "size", "newshape"),

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from treadle._graph import dtypes
 from treadle._graph.indexing import CheckIndex, Gather
 from treadle._graph.movement import Broadcast, Iota, Region, Reshape, Slice, Transpose, along, whole
-from treadle._graph.node import Shape
-from treadle._graph.routines import Routine
+from treadle._graph.node import Operation, Shape
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import counted, same, sliced
 from treadle._tensor.conversion import alias, cast, literal
@@ -77,10 +76,10 @@ def gathered(x: Tensor, *indices: Tensor) -> Tensor:
     return apply(Gather(), x, *indices)
 
 
-def run(routine: Routine, *operands: Tensor) -> Tensor:
-    """One that may refuse a matrix runs at once, so that a `try` around the call can catch that."""
-    result = apply(routine, *operands)
-    if routine.can_fail and not result._node.traced:
+def run(operation: Operation, *operands: Tensor) -> Tensor:
+    """`apply`, but what may refuse its values runs at once, so that a `try` around the call catches that."""
+    result = apply(operation, *operands)
+    if operation.can_fail and not result._node.traced:
         evaluate([result._node], result._device)
     return result
 
