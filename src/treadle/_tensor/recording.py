@@ -17,7 +17,7 @@ from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
 from treadle._tensor.tracing import Trace
 
-Outside = tuple[Shape, DType, str, bool, bool, bool, str | None, Shape | None]
+Outside = tuple[Shape, DType, str, bool, bool, bool, bool, str | None, Shape | None]
 
 
 def layout_of(outside: Outside) -> tuple[Shape, Hashable]:
@@ -30,8 +30,8 @@ def layout_of(outside: Outside) -> tuple[Shape, Hashable]:
 def outside_of(x: Tensor) -> Outside:
     """All that a trace assumes about a tensor."""
     refusal, strides = (None, None) if x._place is None else (x._place.refusal, views.strides_of(x._fresh()))
-    node, taped = x._node, x._entry is not None
-    return node.shape, node.dtype, x._device, x._requires_grad, taped, not x._hooks, refusal, strides
+    node, taped, bare = x._node, x._entry is not None, type(x) is Tensor or not getattr(x, "__dict__", None)
+    return node.shape, node.dtype, x._device, x._requires_grad, taped, not x._hooks, bare, refusal, strides
 
 
 class Link(NamedTuple):
@@ -101,7 +101,12 @@ class Recording(Trace):
         """`layout` is the shape and then any strides, without their signs, if those are symbolic."""
         rank = tensor._fresh()._node.ndim
         node = placeholder(tensor._node.shape if layout is None else layout[:rank], tensor._node.dtype)
-        stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
+        if len(self.owners) < self.arguments and getattr(tensor, "__dict__", None):
+            self.obstacle = f"its {type(tensor).__name__} argument has attributes"
+            Tensor.__init__(stand_in := object.__new__(type(tensor)), node, tensor._device)
+            object.__setattr__(stand_in, "__dict__", vars(tensor))
+        else:
+            stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
         stand_in._requires_grad, stand_in._hooks = tensor._requires_grad, tensor._hooks
         if tensor._entry is not None:
             stand_in._entry = tape.Leaf(stand_in)

@@ -39,6 +39,7 @@ from treadle._tensor.surroundings.authors import (
 )
 from treadle._tensor.surroundings.guards import ABSENT, Guards, or_absent
 from treadle._tensor.surroundings.mentions import ANY_USE, Item, Steps, Use, mentions_of, names_in
+from treadle._tensor.tensor import Tensor
 
 MOST_OBJECTS = 20_000
 MOST_ITEMS = 100_000
@@ -407,7 +408,12 @@ class Survey:
     # Treadle's own objects.
 
     def _search_within(self, owner: object) -> None:
-        held = list((kinds.attributes_of(owner) or {}).values())
+        own = kinds.attributes_of(owner)
+        if isinstance(owner, Tensor) and own is not None:  # a parameter's attributes, which are the user's
+            name = f"vars({type(owner).__name__})"
+            self.guards.value(name, own.__len__)
+            self._release(name, own or None)
+        held = list((own or {}).values())
         holds_graphs = type(owner).__module__.startswith(("treadle._", "treadle.onnx"))
         self._search(filter(callable, held) if holds_graphs else held)
 
