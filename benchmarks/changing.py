@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import THREADS, Call
+from workloads import THREADS, Call, seeded
 
 Run = Callable[[dict[str, Any]], list[Any]]
 Decode = Callable[[dict[str, Any]], Any]
@@ -113,13 +113,6 @@ def sequence(system: str, path: str) -> Call:
     """Four sequences of 100 to 1,000 steps of 64 features, through a recurrent model."""
     run, rng, calls = open_model(system, path), np.random.default_rng(0), lengths(100, 1000, 4)
     return lambda: [run({"x": rng.standard_normal((n, 1, 64), np.float32)})[0][-1] for n in next(calls)]
-
-
-def seeded(xp: Any, model: Any) -> Any:
-    rng, shapes = np.random.default_rng(1), sorted((k, tuple(v.shape)) for k, v in model.state_dict().items())
-    spread = {key: shape[1] ** -0.5 if len(shape) > 1 else 0.5 for key, shape in shapes}
-    model.load_state_dict({k: xp.asarray(np.float32(rng.standard_normal(s) * spread[k])) for k, s in shapes})
-    return model
 
 
 def vary(system: str, name: str) -> Call:

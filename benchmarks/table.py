@@ -23,6 +23,7 @@ GOALS = {
     | {"distilgpt2": 1.05, "whisper_encoder": 1.05, "mlp": 1.0, "minilm_int8": 1.1, "resnet50_int8": 1.1}
     | {"boosted_trees": 1.0, "deep_trees": 1.0},
     "train": {"mlp": 1.5, "cnn": 1.5, "transformer": 1.3},
+    "examples": {"mlp": 1.0},
     "array": {"normal": 2.0, "gelu": 1.5, "muladd": 1.3, "softmax": 1.3, "layernorm": 1.3, "sort": 1.2}
     | {"distance": 1.0, "matmul": 1.0, "small": 0.8},
     "embed": {"minilm": 1.1, "minilm_int8": 1.2},

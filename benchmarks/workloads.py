@@ -18,7 +18,7 @@ def peers(kind: str, name: str) -> list[str]:
     """The first peer is also the oracle. Peers several times behind the best are left out."""
     if kind == "infer":
         return ["onnxruntime"] if name.endswith("_trees.onnx") else ["onnxruntime", "openvino"]
-    if kind == "cuda":
+    if kind in ("cuda", "examples"):
         return ["torch"]
     if kind == "train":
         return {"mlp": ["torch", "jax"], "cnn": ["torch"], "transformer": ["torch", "torch.compile"]}[name]
@@ -120,17 +120,21 @@ def jax_mlp_step() -> Call:
     return step
 
 
+def seeded(xp: Any, model: Any) -> Any:
+    rng, shapes = np.random.default_rng(1), sorted((k, tuple(x.shape)) for k, x in model.state_dict().items())
+    spread = {key: np.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.5 for key, shape in shapes}
+    model.load_state_dict({k: xp.asarray(np.float32(rng.standard_normal(s) * spread[k])) for k, s in shapes})
+    return model
+
+
 def train(system: str, name: str, device: str = "cpu") -> Call:
     """Forward, backward and Adam. The first call takes ten steps on one batch, to check its losses."""
     if system == "jax":
         return jax_mlp_step()
     package = system.split(".")[0]
     xp, nn, optim = (importlib.import_module(package + part) for part in ("", ".nn", ".optim"))
-    model, rng = network(nn, name).to(device), np.random.default_rng(1)
+    model = seeded(xp, network(nn, name).to(device))
     data = batches(name, functools.partial(xp.asarray, device=device))
-    shapes = sorted((key, tuple(value.shape)) for key, value in model.state_dict().items())
-    spread = {key: np.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.5 for key, shape in shapes}
-    model.load_state_dict({k: xp.asarray(np.float32(rng.standard_normal(s) * spread[k])) for k, s in shapes})
     if package == "torch" and name == "cnn":
         model = model.to(memory_format=xp.channels_last)
     optimizer = optim.Adam(model.parameters(), lr=1e-4, **({"fused": True} if package == "torch" else {}))
@@ -145,6 +149,25 @@ def train(system: str, name: str, device: str = "cpu") -> Call:
 
     run, counts = xp.jit(step) if package == "treadle" else step, iter([10])
     return lambda: [run(*batch).item() for batch in [next(data)] * next(counts, 1)]
+
+
+def examples(system: str, name: str) -> Call:
+    """The gradient of each example in a batch, by `vmap` of `grad`. Neither side compiles it beforehand."""
+    xp, nn = (importlib.import_module(system + part) for part in ("", ".nn"))
+    model, data = seeded(xp, network(nn, name)), batches(name, xp.asarray)
+    transforms, call = (xp.func, xp.func.functional_call) if system == "torch" else (xp, nn.functional_call)
+    weights = {key: x.detach() for key, x in model.named_parameters()}
+
+    def loss(weights: Any, x: Any, y: Any) -> Any:
+        return nn.functional.cross_entropy(call(model, weights, x[None]), y[None])
+
+    def gradients() -> Any:
+        found = transforms.vmap(transforms.grad(loss), (None, 0, 0))(weights, *next(data))
+        if system == "treadle":
+            xp.eval(found)
+        return np.concatenate([x.numpy()[-1].ravel()[:1000] for x in found.values()])
+
+    return gradients
 
 
 def array(system: str, name: str) -> Call:
@@ -218,4 +241,4 @@ def cuda(system: str, name: str) -> Call:
     )
 
 
-BUILDERS = {"infer": infer, "train": train, "array": array, "cuda": cuda}
+BUILDERS = {"infer": infer, "train": train, "examples": examples, "array": array, "cuda": cuda}

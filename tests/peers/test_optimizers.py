@@ -291,3 +291,11 @@ def test_complex_parameters_agree(name, options):
         return parameters
 
     assert_close(trained(tr), trained(torch))
+
+
+def test_a_multi_step_schedule_goes_on_from_pytorchs_state():
+    theirs = torch.optim.lr_scheduler.MultiStepLR(torch.optim.SGD([torch.zeros(1)], lr=1), [1, 1, 3])
+    ours = tr.optim.lr_scheduler.MultiStepLR(tr.optim.SGD([tr.nn.Parameter([0.0])], lr=1), [])
+    ours.load_state_dict(theirs.state_dict())
+    ours.step()
+    assert ours.get_last_lr() == pytest.approx([0.01])

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import treadle as tr
+from tests.tensor.functions.test_table import REAL, is_real
 from tests.tensor.resizing import traces_for
 from treadle import nn
 from treadle._tensor import trees
@@ -29,6 +30,23 @@ def test_axes_are_chosen_for_each_argument_and_result():
     mapped = tr.vmap(function, ({"b": 0, "a": -1}, None), {"outer": 2, "same": None, "none": 0})
     result = mapped({"a": a, "b": b}, tr.asarray(c), scale=3)
     assert_close(result, {"outer": np.einsum("in,nj->ijn", a, b) * 3, "same": c * 2, "none": None})
+
+
+# Their results are Python values, or have shapes that depend on the data.
+READING = ("allclose", "array_equal", "from_dlpack", "nonzero", "unique", "flatnonzero", "argwhere")
+
+
+@pytest.mark.parametrize("row", [x for x in REAL if not x.name.startswith(READING)], ids=lambda row: row.name)
+def test_every_array_function_is_mapped(row):
+    leaves, outline = trees.flatten(row.args)
+
+    def function(*rows):
+        given = iter(rows)
+        return row.ours(*trees.unflatten(outline, [next(given) if is_real(x) else x for x in leaves]))
+
+    batches = [np.stack([x, x * 0.75]) for x in leaves if is_real(x)]
+    with tr.settings(device="reference"):
+        assert_close(tr.vmap(function)(*batches), one_by_one(function, *batches), equal_nan=True)
 
 
 def test_maps_nest():

@@ -155,3 +155,18 @@ def test_a_users_optimizer_may_count_in_python():
     model = nn.Linear(2, 1)
     fit(model, Counting([model.bias], {}), nn.MSELoss(), [(X, Y)] * 5)
     assert model.bias.item() == 5
+
+
+def test_a_plateau_is_judged_once_an_epoch_by_the_validation_loss():
+    model = nn.Linear(2, 1)
+    optimizer = optim.SGD(model.parameters(), lr=0.1)
+    plateau = optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+    options = {"epochs": 3, "validation": [(X, -Y)], "scheduler": plateau, "progress": False}
+    fit(model, optimizer, nn.MSELoss(), DataLoader((X, Y), 8), **options)
+    assert optimizer.param_groups[0]["lr"] == 0.025
+
+
+def test_lbfgs_is_given_its_closure():
+    model = nn.Linear(2, 1)
+    fit(model, optim.LBFGS(model.parameters()), nn.MSELoss(), [(X, Y)], progress=False)
+    np.testing.assert_allclose(model.weight.numpy(), [[2, -1]], atol=1e-3)

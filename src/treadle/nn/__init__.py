@@ -117,6 +117,7 @@ from treadle.nn._rearranging import (
 )
 from treadle.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from treadle.nn._reshaping import Flatten, Unflatten, Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
+from treadle.nn._substitution import functional_call
 from treadle.nn._transformer import (
     Transformer,
     TransformerDecoder,
@@ -257,6 +258,7 @@ __all__ = [
     "ZeroPad2d",
     "ZeroPad3d",
     "functional",
+    "functional_call",
     "init",
     "utils",
 ]

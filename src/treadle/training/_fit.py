@@ -20,7 +20,7 @@ from treadle._tensor.tensor import Tensor
 from treadle.data import DataLoader
 from treadle.nn import Module
 from treadle.optim import Optimizer
-from treadle.optim.lr_scheduler import LRScheduler
+from treadle.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from treadle.training._history import VALIDATION, History
 from treadle.training._steps import Steps
 from treadle.training._team import FITTING, Measure, team_for
@@ -63,8 +63,9 @@ def fit(
 ) -> History:
     """Train on batches of `(*inputs, target)`, to minimise `loss(model(*inputs), target)`.
 
-    Metrics are called like the loss, and averaged. The scheduler steps after every batch. A `checkpoint` is
-    written after each epoch and every `checkpoint_every` steps; if it exists, training resumes from it.
+    Metrics are called like the loss, and averaged. The scheduler steps after every batch, but
+    `ReduceLROnPlateau` after each epoch, by its loss on any `validation`. A `checkpoint` is written after
+    each epoch and every `checkpoint_every` steps; if it exists, training resumes from it.
 
     Given a `distributed.ShardedLoader`, all ranks train one model together.
     """
@@ -105,7 +106,7 @@ def fit(
             for batch in data:
                 step += 1
                 means.add(*steps.train(step, batch))
-                if scheduler is not None:
+                if scheduler is not None and not isinstance(scheduler, ReduceLROnPlateau):
                     scheduler.step()
                 if checkpoint_every and step % checkpoint_every == 0 and loader is not None and loader.batch:
                     save()
@@ -117,6 +118,8 @@ def fit(
                 for batch in validation:
                     held_out.add(*steps.assess(batch))
                 results |= held_out.result("validation", VALIDATION)
+            if isinstance(scheduler, ReduceLROnPlateau):
+                scheduler.step(results.get(f"{VALIDATION}loss", results["loss"]))
             for name, value in results.items():
                 history.setdefault(name, []).append(value)
             save()

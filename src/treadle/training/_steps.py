@@ -9,7 +9,7 @@ from typing import Any
 import treadle as tr
 from treadle._errors import ArgumentTypeError, GradientError
 from treadle.nn import Module
-from treadle.optim import Optimizer
+from treadle.optim import LBFGS, Optimizer
 from treadle.optim._elementwise import Rule
 from treadle.training._finite import Inspector
 from treadle.training._team import Measure, Measured, Team, Values
@@ -28,6 +28,7 @@ class Steps:
         self._inspector = Inspector(model, optimizer)
         self._differentiate = tr.jit(self._gradients)
         # A user's own step may count in Python, or read values.
+        self._update: Callable[..., object]
         self._update = tr.jit(optimizer.step) if type(optimizer).step is Rule.step else optimizer.step
         self._assess = tr.jit(lambda *batch: self._over_team(self._measure, batch))
 
@@ -38,7 +39,10 @@ class Steps:
             values, examples = self._differentiate(*_checked(batch))
             if not math.isfinite(loss := float(values["loss"])):
                 raise _refusal(f"the loss is {loss}", number)
-            self._update()
+            if isinstance(self._optimizer, LBFGS):
+                self._update(lambda: self._differentiate(*batch)[0]["loss"])
+            else:
+                self._update()
             if name := self._team.first_fault(self._inspector.spoiled(before)):
                 raise _refusal(f"{name} would not be finite", number)
         except BaseException:

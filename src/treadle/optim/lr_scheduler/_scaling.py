@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from treadle._tensor.functions.calls import explained
 from treadle.optim._optimizer import Optimizer
@@ -47,6 +49,11 @@ class MultiStepLR(_Scaling):
 
     def _factor(self) -> float:
         return self.gamma ** self.milestones.count(self.last_epoch)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if isinstance(milestones := state_dict.get("milestones"), Counter):  # as PyTorch keeps them
+            state_dict = {**state_dict, "milestones": list(milestones.elements())}
+        super().load_state_dict(state_dict)
 
 
 class ExponentialLR(_Scaling):
