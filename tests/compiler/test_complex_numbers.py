@@ -129,6 +129,11 @@ def test_a_host_function_takes_and_gives_complex_arrays():
     )
 
 
+def test_a_host_function_that_is_declared_real_loses_no_imaginary_part():
+    with pytest.raises(TypeError, match="returned complex128, not the declared float64"):
+        tr.host_call(np.fft.fft, np.ones(2), shape=(2,), dtype=tr.float64).numpy()
+
+
 def test_the_bits_do_not_depend_on_how_small_work_is_done():
     a, b = tr.asarray(normal(100, dtype=np.complex64)), tr.asarray(normal(100, dtype=np.complex64))
     with tr.settings(compile="auto"):
@@ -163,7 +168,8 @@ def test_dtypes_promote_as_the_standard_says(value, dtype):
 
 
 @pytest.mark.parametrize(
-    "call", [tr.max, tr.argmax, tr.floor, lambda z: z < 1, lambda z: z.astype(tr.float32), lambda z: z % 2]
+    "call",
+    [tr.max, tr.argmax, tr.floor, lambda z: z < 1, lambda z: z.astype(tr.float32), lambda z: z % 2, float],
 )
 def test_what_needs_an_order_is_refused_and_no_part_is_dropped(call):
     with pytest.raises(TypeError, match=r"tr\.real, tr\.imag or tr\.abs"):

@@ -170,7 +170,7 @@ def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 
                 f"{value.dtype} of shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
             )
             raise ShapeError(
-                f"grad: the function must return one float element, not {got}; reduce it, as by sum"
+                f"grad: the function must return one float element, not {got}; reduce it, as by sum or abs"
             )
         return call.released([value])[0], call.nested(call.pull([value], [_filled(value, 1)]))
 

@@ -14,6 +14,7 @@ import numpy as np
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, GradientError, ShapeError
 from treadle._graph.dtypes import DType, is_inexact
 from treadle._graph.node import Node, Shape
+from treadle._graph.shapes import real_dtype
 from treadle._storage import Array
 from treadle._tensor import misuse
 from treadle._tensor.evaluation import evaluate
@@ -258,6 +259,10 @@ class Tensor:
             raise ShapeError(f"{name}: shape {self.shape} is not one element; {advice}")
         return self.numpy().item()
 
+    def _only_real(self, name: str) -> Any:
+        real_dtype(name, self.dtype)
+        return self._only_element(name)
+
     def tolist(self) -> Any:
         """Nested lists of Python numbers."""
         return self.numpy().tolist()
@@ -266,10 +271,10 @@ class Tensor:
         return bool(self._only_element("bool", "use any() or all()"))
 
     def __int__(self) -> int:
-        return int(self._only_element("int"))
+        return int(self._only_real("int"))
 
     def __float__(self) -> float:
-        return float(self._only_element("float"))
+        return float(self._only_real("float"))
 
     def __complex__(self) -> complex:
         return complex(self._only_element("complex"))

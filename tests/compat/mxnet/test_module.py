@@ -73,7 +73,9 @@ def test_training_goes_on_from_a_checkpoint_with_its_momentum(module, tmp_path):
 
 def test_steps_after_the_first_few_call_no_operator_and_build_no_plan(monkeypatch):
     hidden = mx.sym.Dropout(mx.sym.BatchNorm(mx.sym.var("data")), p=0.1)
-    module = mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.FullyConnected(hidden, num_hidden=2, name="fc"), name="softmax"))
+    module = mx.mod.Module(
+        mx.sym.SoftmaxOutput(mx.sym.FullyConnected(hidden, num_hidden=2, name="fc"), name="softmax")
+    )
     module.bind([("data", (2, 2))])
     module.init_params()
     module.init_optimizer()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle._backends.reference.elementwise import convert, elementwise, on_complex
-from treadle._errors import ShapeError, out_of_bounds
+from treadle._errors import DTypeError, ShapeError, out_of_bounds
 from treadle._graph import dtypes
 from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.complex_numbers import Complex, OnComplex, Part
@@ -50,7 +50,10 @@ def compute(operation: Operation, inputs: Sequence[Array], dtype: DType) -> Arra
 
 def _host_call(call: HostCall, inputs: Sequence[Array]) -> Array:
     views = [np.broadcast_to(x, x.shape) for x in inputs]  # read-only
-    result = np.asarray(call.function(*views), call.dtype)
+    result = np.asarray(call.function(*views))
+    if dtypes.is_complex(result.dtype) and not dtypes.is_complex(call.dtype):
+        raise DTypeError(f"host_call: the function returned {result.dtype}, not the declared {call.dtype}")
+    result = np.asarray(result, call.dtype)
     if result.shape != call.shape:
         raise ShapeError(
             f"host_call: the function returned shape {result.shape}, not the declared {call.shape}"
