@@ -21,7 +21,7 @@ IDENTITY = caffe2_pb2.NetDef(external_input=["x"], external_output=["x"])
         ("Relu", ["x"], {"device_option": HIP}, "device_type 6"),
         ("ReluGradient", ["x", "x"], {}, "AddGradientOperators"),
         ("Scale", ["x"], {"scale": "1 + 1"}, "'scale' must be a float"),
-        ("MaxPool", ["x"], {"kernel": 2, "pad_t": 1}, "pad needs 4 values"),
+        ("MaxPool", ["x"], {"kernel": 2, "pads": [1]}, "pad needs 4 values"),
         ("MaxPool", ["x"], {"kernel": 2, "order": "CHWN"}, "'CHWN'"),
         ("Cast", ["x"], {"to": core.DataType.STRING}, "data type 4"),
         ("GivenTensorFill", [], {"shape": [1 << 40], "values": [1.0]}, "but there are 1"),

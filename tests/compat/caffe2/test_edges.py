@@ -61,3 +61,17 @@ def test_an_empty_range_of_integers_gives_no_rows():
     assert run(
         "UniformIntFill", np.int64([3, 2]), np.array(5, np.int32), np.array(4, np.int32), input_as_shape=1
     ).shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wanted"),
+    [
+        ({"pad_t": 1}, [[4, 5], [7, 8]]),
+        ({"stride": 2, "stride_h": 1, "stride_w": 1}, [[4]]),
+        ({"kernels": [3, 3]}, [[8]]),
+    ],
+)
+def test_a_partial_or_second_spelling_is_ignored_as_in_caffe2(arguments, wanted):
+    with pytest.warns(UserWarning, match="spelling is ignored"):
+        y = run("MaxPool", np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3), kernel=2, **arguments)
+    assert y[0, 0].tolist() == wanted

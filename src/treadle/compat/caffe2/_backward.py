@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from treadle.compat._engine import UnsupportedError
 from treadle.compat.caffe2._differentiation import (
     differentiable,
     draws,
@@ -77,6 +78,8 @@ class Backward:
         arriving = {n: self._pending.pop(blob) for n, blob in enumerate(op.output) if blob in self._pending}
         if arriving and forward_type(op):
             raise EnforceError(f"{op.type} is a gradient operator, and has no gradient of its own")
+        if arriving and op.type in ("If", "While"):
+            raise UnsupportedError(f"{op.type} has no gradient here; train without it, or use StopGradient")
         if not arriving or not (wanted := differentiable(op)):
             return
         seeds = {n: self._dense(op.output[n], found, position + 1) for n, found in arriving.items()}

@@ -7,7 +7,7 @@ from google.protobuf import text_format
 
 import treadle as tr
 from treadle import Tensor
-from treadle.compat._engine import PathLike, reporting
+from treadle.compat._engine import PathLike, UnsupportedError, reporting
 from treadle.compat.caffe2._errors import NetFormatError
 from treadle.compat.caffe2._execution import run_once
 from treadle.compat.caffe2._messages import as_net
@@ -39,7 +39,13 @@ def load_function(
     init_net = as_net(str(weights_path), _read(weights_path))
     for message in (init_net, *init_net.op):
         message.ClearField("device_option")  # where a model once ran has no bearing on what it computes
-    program, weights = Program(net), run_once(init_net, {})
+    program, weights = Program(net), run_once(Program(init_net), {})
+    shared: set[str] = set()
+    for op in net.op:
+        if op.type == "Alias":
+            shared.update(op.input, op.output)
+        elif written := shared.intersection(op.output):
+            raise UnsupportedError(f"{graph_path}: {op.type} overwrites {min(written)!r}, which has an Alias")
     outputs = [program.slot(blob) for blob in net.external_output]
     reads = [blob for blob in dict.fromkeys([*net.external_input, *program.reads]) if blob in program.reads]
     inputs = [blob for blob in reads if blob not in weights] or reads[:1]

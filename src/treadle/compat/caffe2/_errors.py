@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from treadle import FormatError, TraceError, TreadleError
-from treadle.compat._engine import MISFITS, UnsupportedError, out_of_memory
+from treadle.compat._engine import MISFITS, FileError, UnsupportedError, out_of_memory
 
 
 class EnforceError(TreadleError, RuntimeError):
@@ -15,8 +15,16 @@ class MissingBlobError(EnforceError, KeyError):
     """A net does not define a blob."""
 
 
+class DatabaseError(FileError, RuntimeError):
+    """A file that an operator names cannot be read or written."""
+
+
+class DuplicateError(EnforceError, AssertionError):
+    """A name is declared twice."""
+
+
 class NetFormatError(FormatError, RuntimeError):
-    """Bytes that are not a whole net."""
+    """Bytes that are not a whole net, or a whole database."""
 
 
 @contextmanager

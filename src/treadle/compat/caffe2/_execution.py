@@ -1,4 +1,4 @@
-"""Running a net on blobs: once, or again and again as one plan."""
+"""Running a program on blobs: once, or again and again as one plan."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,11 +12,12 @@ from treadle import Tensor
 from treadle.compat._dtypes import ANY
 from treadle.compat._engine import Array, Staged, operand
 from treadle.compat.caffe2._errors import EnforceError, enforcing
-from treadle.compat.caffe2._program import Program
+from treadle.compat.caffe2._operators.registry import DEFINITIONS
+from treadle.compat.caffe2._program import Program, operands
 from treadle.compat.caffe2.proto import caffe2_pb2
 
 Blobs = Mapping[str, Any]
-"""Arrays that are never written to, strings, or `Deferred` values. None marks a blob that is still empty."""
+"""Arrays that are never written to, strings, handles, or `Deferred` values. None marks an empty blob."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def _arrays(program: Program, blobs: Blobs) -> dict[int, Array]:
     for name, slot in program.reads.items():
         found[slot] = value = value_of(blobs, name)
         if not isinstance(value, np.ndarray) or value.dtype not in ANY:
-            raise EnforceError(f"blob {name!r} does not hold numbers, and operators take nothing else")
+            raise EnforceError(f"blob {name!r} does not hold numbers, and this operator takes nothing else")
     return found
 
 
@@ -53,43 +54,56 @@ def _tensor(array: Array) -> Tensor:
     return operand(array, copy=False)
 
 
-def run_once(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Array]:
-    """All the blobs that the net writes."""
-    program = Program(net)
+def run_once(program: Program, blobs: Blobs) -> dict[str, Array]:
+    """All the blobs that the program writes."""
     results = _evaluate(program, _arrays(program, blobs), program.writes.values())
     return dict(zip(program.writes, results, strict=True))
 
 
 def describe(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Tensor]:
-    """The blobs that the net reads and writes. None is computed, unless a shape depends on it."""
-    program = Program(net)
+    """The tensors that the net reads and writes, but for those that follow from a blob that is unknown.
+
+    None is computed, unless a shape depends on it.
+    """
+    ops, given = [], {name for name, value in blobs.items() if isinstance(value, np.ndarray | Deferred)}
+    for op in net.op:
+        if given.issuperset(operands(op)) and not (op.type in DEFINITIONS and DEFINITIONS[op.type].host):
+            ops.append(op)
+            given.update(op.output)
+        else:
+            given.difference_update(op.output)
+    program = Program(net, ops)
     known = {slot: tr.asarray(array) for slot, array in _arrays(program, blobs).items()}
     slots = program.reads | program.writes
     return dict(zip(slots, program.compute(known, slots.values()), strict=True))
 
 
-class CompiledNet:
+class Compiled:
     """Its plan stores only the outputs, the state, the random draws, and what was fetched after earlier runs.
 
     Everything else is free to fuse. Blobs that it only reads are constants of the plan, so that weights
     are packed once, unless they are fed or have been seen to change.
     """
 
-    def __init__(self, net: caffe2_pb2.NetDef) -> None:
-        self.program = program = Program(net)
+    def __init__(
+        self, program: Program, outputs: Collection[str], changing: Collection[str], ends: bool
+    ) -> None:
+        """With `ends`, the results that no operator reads are outputs too."""
+        self.program = program
         consumed = {slot for step in program.steps for slot in step.inputs}
-        self._stored = {program.slot(blob) for blob in net.external_output}
-        self._stored |= {program.writes[blob] for blob in program.reads if blob in program.writes}
+        trains = not program.reads.keys().isdisjoint(program.writes)
+        self._stored = {slot for blob, slot in program.writes.items() if blob in outputs}
         for step in program.steps:
-            if step.draws or (not net.external_output and consumed.isdisjoint(step.outputs)):
+            # A gradient that no update reads is that of the data.
+            if step.draws or (ends and consumed.isdisjoint(step.outputs) and not (trains and step.backward)):
                 self._stored.update(step.outputs)
         self._stored -= set(program.reads.values())
-        self._changing = {slot for blob, slot in program.reads.items() if blob in program.writes}
+        self._changing = {slot for blob, slot in program.reads.items() if blob in changing}
         self._plan: _Plan | None = None
         program.device()
 
     def run(self, blobs: Blobs, fed: Collection[str]) -> dict[str, Array | Deferred]:
-        """All the blobs that the net writes."""
+        """All the blobs that the program writes."""
         program, plan = self.program, self._plan
         known, device = _arrays(program, blobs), program.device()
         if plan is None or not plan.holds(known, self._stored, device):

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def dtype_of(data_type: int | str) -> DType:
 
 
 def data_type_of(dtype: DType) -> int:
-    for name, known in _DTYPES.items():
+    for name, known in {**_DTYPES, "STRING": np.dtype(object)}.items():
         if known == dtype:
             return int(caffe2_pb2.TensorProto.DataType.Value(name))
     raise DTypeError(f"a TensorProto holds one of {', '.join(_DTYPES)}, not {dtype}")
@@ -77,41 +77,70 @@ def _plain(item: Any) -> Any:
 
 
 def read_argument(argument: caffe2_pb2.Argument) -> Any:
-    """A number, a string, a tuple of integers, or an array of floats. An empty list is an empty tuple."""
+    """A number, a string, a net, a tuple of integers, an array of floats, or a list of bytes.
+
+    An empty list is an empty tuple.
+    """
     fields = {field.name: value for field, value in argument.ListFields() if field.name != "name"}
     if not fields:
         return ()
     kind, value = fields.popitem()
-    if fields or kind not in ("i", "f", "s", "ints", "floats"):
+    if fields or kind not in ("i", "f", "s", "n", "ints", "floats", "strings"):
         raise UnsupportedError(f"argument {argument.name!r} holds {', '.join([*fields, kind])}")
+    if kind == "strings":
+        return list(value)
     if kind == "floats":
         return np.fromiter(value, np.float32, len(value))
     return value.decode(errors="replace") if kind == "s" else tuple(value) if kind == "ints" else value
 
 
+def read_values(tensor: caffe2_pb2.TensorProto) -> Array:
+    """The values that a TensorProto holds, as a vector. They may be only a segment of the tensor."""
+    if tensor.data_type == tensor.STRING:
+        return np.array(list(tensor.string_data), object)
+    if tensor.data_type == tensor.BYTE:
+        return np.frombuffer(tensor.byte_data, np.uint8).copy()
+    dtype = dtype_of(tensor.data_type)
+    if (raw := tensor.raw_data or tensor.byte_data) and len(raw) % dtype.itemsize == 0:
+        return np.frombuffer(raw, dtype).copy()
+    if dtype.name in _DATA_FIELDS:
+        return np.array(getattr(tensor, _DATA_FIELDS[dtype.name]), dtype)
+    words = np.array(tensor.int32_data, np.int32)
+    return words.astype(np.uint16).view(dtype) if dtype == np.float16 else words.astype(dtype)
+
+
+def shaped(name: str, values: Array, dims: Sequence[int]) -> Array:
+    limits.check_shape(f"tensor {name!r}", dims)
+    if values.size != math.prod(dims):
+        raise FormatError(f"tensor {name!r} has {values.size} values for shape {tuple(dims)}")
+    return values.reshape(tuple(dims))
+
+
 def read_tensor(tensor: caffe2_pb2.TensorProto) -> Array:
     """The array that a TensorProto holds."""
-    dtype = dtype_of(tensor.data_type)
-    if tensor.HasField("raw_data") and len(tensor.raw_data) % dtype.itemsize == 0:
-        values = np.frombuffer(tensor.raw_data, dtype).copy()
-    elif dtype.name in _DATA_FIELDS:
-        values = np.array(getattr(tensor, _DATA_FIELDS[dtype.name]), dtype)
-    else:
-        words = np.array(tensor.int32_data, np.int32)
-        values = words.astype(np.uint16).view(dtype) if dtype == np.float16 else words.astype(dtype)
-    limits.check_shape(f"tensor {tensor.name!r}", tensor.dims)
-    if values.size != math.prod(tensor.dims):
-        raise FormatError(f"tensor {tensor.name!r} has {values.size} values for shape {tuple(tensor.dims)}")
-    return values.reshape(tuple(tensor.dims))
+    return shaped(tensor.name, read_values(tensor), tensor.dims)
 
 
 def make_tensor(arr: Array, name: str | None = None) -> caffe2_pb2.TensorProto:
     """The TensorProto of an array."""
     data_type = data_type_of(arr.dtype)
-    field = _DATA_FIELDS.get(arr.dtype.name)
+    field = "string_data" if arr.dtype == object else _DATA_FIELDS.get(arr.dtype.name)
     values = arr if field else (arr.view(np.uint16) if arr.dtype == np.float16 else arr).astype(np.int32)
     data = {field or "int32_data": values.ravel().tolist()}
     return caffe2_pb2.TensorProto(name=name, dims=arr.shape, data_type=data_type, **data)
+
+
+def parse(subject: str, kind: Any, data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise NetFormatError(f"{subject} is cut off, or is no {kind.__name__}") from None
+
+
+def copy_of(message: Any) -> Any:
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
 
 
 def as_net(subject: str, net: Any) -> caffe2_pb2.NetDef:

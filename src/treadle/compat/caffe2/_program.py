@@ -1,7 +1,7 @@
 """A list of operators, checked and bound, in which every value has a slot of its own."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from treadle import Tensor
@@ -9,7 +9,7 @@ from treadle.compat._engine import ArgumentError, UnsupportedError, choose_devic
 from treadle.compat.caffe2 import _differentiation
 from treadle.compat.caffe2._errors import applying, enforcing
 from treadle.compat.caffe2._messages import arguments_of
-from treadle.compat.caffe2._operators.registry import Call, lookup
+from treadle.compat.caffe2._operators.registry import DEFINITIONS, Call, lookup
 from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.random import Generator
 
@@ -25,10 +25,12 @@ class Step:
     inputs: list[int]
     outputs: list[int]
     draws: bool
+    backward: bool
 
 
 class Program:
-    def __init__(self, net: caffe2_pb2.NetDef) -> None:
+    def __init__(self, net: caffe2_pb2.NetDef, ops: Sequence[caffe2_pb2.OperatorDef] | None = None) -> None:
+        """With `ops`, only those of the net's operators."""
         self.steps: list[Step] = []
         self.reads: dict[str, int] = {}
         """The blobs that must exist beforehand."""
@@ -39,7 +41,7 @@ class Program:
         self._slots = itertools.count()
         with enforcing("the net"):
             limits.check_count("it", len(net.op), "operators", limits.MOST_NODES)
-        for op in net.op:
+        for op in net.op if ops is None else ops:
             option = op.device_option if op.HasField("device_option") else net.device_option
             self._device_types.add(option.device_type)
             self._on_reference |= REFERENCE in option.extra_info
@@ -47,11 +49,11 @@ class Program:
             self._append(op, option)
 
     def _append(self, op: caffe2_pb2.OperatorDef, option: caffe2_pb2.DeviceOption) -> None:
-        label = printable(f"{op.type}({', '.join(op.input)}) -> {', '.join(op.output)}")
+        label = label_of(op)
         generator = Generator(option.random_seed if option.HasField("random_seed") else None)
         with enforcing(label):
             function = _bind(op, Call(list(op.input), list(op.output), generator))
-        inputs = [self.slot(blob) for blob in op.input]
+        inputs = [self.slot(blob) for blob in operands(op)]
         outputs = [next(self._slots) for _ in op.output]
         if _differentiation.differentiable(op):
             written = set(op.output)
@@ -59,7 +61,9 @@ class Program:
                 if blob in written:
                     self.writes[_differentiation.saved_name(op, blob)] = slot
         self.writes.update(zip(op.output, outputs, strict=True))
-        self.steps.append(Step(label, function, inputs, outputs, _differentiation.draws(op)))
+        self.steps.append(
+            Step(label, function, inputs, outputs, _differentiation.draws(op), op.is_gradient_op)
+        )
 
     def slot(self, blob: str) -> int:
         """That of the blob's latest value. A blob that has not been written becomes one that is read."""
@@ -87,6 +91,15 @@ class Program:
                         limits.check_shape("its result", result.shape)
                 values.update(zip(step.outputs, results, strict=True))
         return [values[slot] for slot in wanted]
+
+
+def label_of(op: caffe2_pb2.OperatorDef) -> str:
+    return printable(f"{op.type}({', '.join(op.input)}) -> {', '.join(op.output)}")
+
+
+def operands(op: caffe2_pb2.OperatorDef) -> Sequence[str]:
+    """The inputs, less any mutex."""
+    return list(op.input[DEFINITIONS[op.type].locks if op.type in DEFINITIONS else 0 :])
 
 
 def _bind(op: caffe2_pb2.OperatorDef, call: Call) -> Callable[..., list[Tensor]]:

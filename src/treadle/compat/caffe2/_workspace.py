@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,8 +12,11 @@ from treadle.compat._engine import ArgumentTypeError, Array, budgeted_copy, prin
 from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._differentiation import SAVED
 from treadle.compat.caffe2._errors import EnforceError, NetFormatError
-from treadle.compat.caffe2._execution import CompiledNet, run_once, value_of
+from treadle.compat.caffe2._execution import value_of
 from treadle.compat.caffe2._messages import as_net, blob_name, read_tensor
+from treadle.compat.caffe2._plans import run_plan
+from treadle.compat.caffe2._running import Aliases, Run, Schedule, refuse_writers
+from treadle.compat.caffe2._storing import Handle
 from treadle.compat.caffe2.proto import caffe2_pb2
 
 
@@ -28,14 +30,17 @@ def _as_blob(name: str, value: Any) -> Array | bytes:
         raise ArgumentTypeError(f"blob {name!r} takes a NumPy array or a string, not {type(value).__name__}")
     array = np.asarray(value)
     if array.dtype.kind in "USO":
-        return (
-            np.char.encode(array, "utf-8").astype(object) if array.dtype.kind == "U" else array.astype(object)
-        )
+        texts = [x.encode() if isinstance(x, str) else x for x in array.ravel().tolist()]
+        if not all(isinstance(x, bytes) for x in texts):
+            raise ArgumentTypeError(f"blob {name!r} takes an array of objects only if all are strings")
+        return np.array(texts, object).reshape(array.shape)
     return budgeted_copy(array)
 
 
 def _fetch(blobs: Mapping[str, Any], name: str) -> Any:
     value = value_of(blobs, name)
+    if isinstance(value, Handle):
+        return f"{name}, a C++ native class of type {value.kind}.".encode()
     return value if isinstance(value, bytes) else np.array(value)
 
 
@@ -44,8 +49,9 @@ class Blob:
     workspace: Workspace
     name: str
 
-    def feed(self, value: Any, device_option: caffe2_pb2.DeviceOption | None = None) -> None:
+    def feed(self, value: Any, device_option: caffe2_pb2.DeviceOption | None = None) -> bool:
         self.workspace.feed_blob(self.name, value)
+        return True
 
     def fetch(self) -> Any:
         return self.workspace.fetch_blob(self.name)
@@ -63,10 +69,13 @@ class CreatedNet:
 class Workspace(Partial):
     """A run that fails changes no blob."""
 
-    def __init__(self) -> None:
+    current: ClassVar[Workspace]
+
+    def __init__(self, *, folder: str = ".") -> None:
+        self._folder, self._aliases = folder, Aliases()
         self._values: dict[str, Any] = {}
         self._fed: set[str] = set()
-        self._nets: dict[str, CompiledNet] = {}
+        self._nets: dict[str, Schedule] = {}
 
     @property
     def blobs(self) -> dict[str, Blob]:
@@ -85,30 +94,44 @@ class Workspace(Partial):
 
     def feed_blob(self, name: Any, value: Any) -> None:
         name = blob_name(name)
-        self._values[name] = _as_blob(name, value)
+        run = self._begin()
+        run.store({name: _as_blob(name, value)})
+        self._commit(run)
         self._fed.add(name)
 
     def fetch_blob(self, name: Any) -> Any:
         return _fetch(self._values, blob_name(name))
 
     def run(self, work: Any) -> None:
-        """Run an operator or a net, once."""
+        """Run an operator, a net or a plan, once."""
+        work = work.Proto() if hasattr(work, "Proto") else work
+        if isinstance(work, caffe2_pb2.PlanDef):
+            run_plan(work, self)
+            return
         is_operator = isinstance(work, caffe2_pb2.OperatorDef)
         net = caffe2_pb2.NetDef(op=[work]) if is_operator else as_net("the net", work)
-        written = run_once(net, self._values)
-        self._values.update(written)
-        self._fed.difference_update(written)
+        run = self._begin()
+        run.once(net)
+        self._commit(run)
+        self._fed.difference_update(run.written)
+
+    def _begin(self) -> Run:
+        return Run(self._values, self._fed, self._aliases, self._folder)
+
+    def _commit(self, run: Run) -> None:
+        self._values.update(run.written)
+        self._aliases = run.aliases
 
     def create_net(self, net: Any, overwrite: bool = False) -> CreatedNet:
         net = as_net("the net", net)
         if net.name in self._nets and not overwrite:
             raise EnforceError(f"a net named {net.name!r} exists; pass overwrite=True to replace it")
-        compiled = CompiledNet(net)
-        if missing := [blob for blob in compiled.program.reads if blob not in self._values]:
+        compiled = Schedule(net)
+        if missing := [blob for blob in compiled.reads if blob not in self._values]:
             raise EnforceError(
                 f"net {net.name!r} reads blobs that do not exist: {printable(', '.join(missing))}"
             )
-        for blob in compiled.program.writes:
+        for blob in compiled.writes:
             self.create_blob(blob)
         self._nets[net.name] = compiled
         return CreatedNet(self, net.name)
@@ -116,7 +139,9 @@ class Workspace(Partial):
     def _run_net(self, name: str) -> None:
         if name not in self._nets:
             raise EnforceError(f"there is no net {name!r} among {sorted(self._nets)}; call CreateNet first")
-        self._values.update(self._nets[name].run(self._values, self._fed))
+        run = self._begin()
+        self._nets[name].run(run)
+        self._commit(run)
 
 
 class Predictor:
@@ -126,14 +151,13 @@ class Predictor:
         net = predicting_net("the predict net", predict_net)
         self._inputs, self._outputs = list(net.external_input), list(net.external_output)
         self._declared = set(self._inputs)
-        self._net = CompiledNet(net)
-        own = run_once(as_net("the init net", init_net), parent._values)
-        self._blobs = ChainMap[str, Any](own, parent._values)
-        program = self._net.program
-        self._state = [blob for blob in program.reads if blob in program.writes]
-        if missing := [
-            blob for blob in program.reads if blob not in self._blobs and blob not in self._declared
-        ]:
+        init_net = as_net("the init net", init_net)
+        refuse_writers(init_net, net)
+        self._net, start = Schedule(net), parent._begin()
+        start.once(init_net)
+        self._blobs, self._aliases, self._folder = start.blobs, start.aliases, start.folder
+        self._state = [blob for blob in self._net.reads if blob in self._net.writes]
+        if missing := [x for x in self._net.reads if x not in self._blobs and x not in self._declared]:
             raise EnforceError(
                 f"the predict net reads blobs that nothing fills: {printable(', '.join(missing))}"
             )
@@ -147,14 +171,15 @@ class Predictor:
                 raise EnforceError(f"got {len(inputs)} inputs, but the net has {len(self._inputs)}")
             inputs = dict(zip(self._inputs, inputs, strict=False))
         fed = {blob_name(name): _as_blob(name, value) for name, value in inputs.items()}
-        if unknown := [x for x in fed if x not in self._net.program.reads and x not in self._declared]:
+        if unknown := [x for x in fed if x not in self._net.reads and x not in self._declared]:
             raise EnforceError(
                 f"{unknown[0]!r} is not an input of the net, whose first is {self._inputs[:1]}"
             )
-        blobs = self._blobs.new_child(fed)
-        written = self._net.run(blobs, fed)
-        self._blobs.update({blob: written[blob] for blob in self._state if blob not in fed})
-        return [_fetch(blobs.new_child(written), name) for name in self._outputs]
+        run = Run(self._blobs, fed, self._aliases, self._folder)
+        run.store(fed)
+        self._net.run(run)
+        self._blobs.update({blob: run.written[blob] for blob in self._state if blob not in fed})
+        return [_fetch(run.blobs, name) for name in self._outputs]
 
 
 def predicting_net(subject: str, net: Any) -> caffe2_pb2.NetDef:

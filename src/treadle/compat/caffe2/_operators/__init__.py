@@ -2,8 +2,10 @@
 
 from treadle.compat.caffe2._operators import (  # noqa: F401
     activation,
+    control,
     convolution,
     elementwise,
+    files,
     fills,
     images,
     indexing,
@@ -11,7 +13,10 @@ from treadle.compat.caffe2._operators import (  # noqa: F401
     losses,
     normalization,
     pooling,
+    rates,
     reduction,
     shapes,
+    sparse_updates,
     updates,
+    yellowfin,
 )

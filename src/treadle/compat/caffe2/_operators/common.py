@@ -66,3 +66,9 @@ def integers(what: str, x: Tensor) -> tuple[int, ...]:
 
 def integer(what: str, x: Tensor) -> int:
     return integers(what, vector(what, x, 1))[0]
+
+
+def selected(x: Tensor, mask: Tensor) -> Tensor:
+    """The rows where `mask` is true. Only their number is read, so other masks share the plan."""
+    count = integer("the count", tr.sum(tr.astype(mask, tr.int64)))
+    return tr.take(x, tr.argsort(tr.astype(~mask, tr.int8), stable=True)[:count], axis=0)

@@ -8,10 +8,18 @@ import numpy as np
 import treadle as tr
 from treadle import Tensor
 from treadle.compat._dtypes import ANY, INTEGERS, NUMBERS
-from treadle.compat._engine import ArgumentError, Shape, ShapeError
-from treadle.compat.caffe2._messages import dtype_of
+from treadle.compat._engine import ArgumentError, Array, Shape, ShapeError
+from treadle.compat.caffe2._messages import dtype_of, shaped
 from treadle.compat.caffe2._operators.common import integers, same_dtype, scalar
-from treadle.compat.caffe2._operators.registry import NONE, Call, Floats, Ints, operator
+from treadle.compat.caffe2._operators.registry import (
+    NONE,
+    Call,
+    Floats,
+    Ints,
+    Strings,
+    host_operator,
+    operator,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +50,10 @@ def constant(
     *,
     value: int | float = 0.0,
     dtype: int | None = None,
+    values: float = 0.0,
     extent: Extent,
 ) -> Tensor:
+    """Caffe2's builder of RMSProp writes `values`, which nothing reads."""
     kind = dtype_of(dtype or ("FLOAT" if isinstance(value, float) else "INT64"))
     filler = tr.asarray(value, tr.float64 if isinstance(value, float) else tr.int64)
     filler = filler if source is None else scalar("the value", source)
@@ -65,6 +75,16 @@ _given("GivenTensorFill", "FLOAT")
 _given("GivenTensorIntFill", "INT32")
 for _kind in ("Double", "Bool", "Int16", "Int64"):
     _given(f"GivenTensor{_kind}Fill", _kind)
+
+
+@operator("GivenTensorByteStringToUInt8Fill", accepts=ANY, gradient=NONE)
+def given_bytes(like: Tensor | None = None, *, values: Strings, extent: Extent) -> Tensor:
+    return tr.asarray(shaped("values", np.frombuffer(b"".join(values), np.uint8), extent.given(like)))
+
+
+@host_operator("GivenTensorStringFill")
+def given_strings(*, values: Strings = (), shape: Ints = (), run: object) -> list[Array]:
+    return [shaped("values", np.array(values, object), shape)]
 
 
 @operator("RangeFill", accepts=ANY, gradient=NONE)

@@ -7,7 +7,7 @@ import treadle as tr
 from treadle import Tensor
 from treadle.compat._dtypes import ANY, INTEGERS
 from treadle.compat._engine import ShapeError, along, as_index, rounded_once
-from treadle.compat.caffe2._operators.common import axis_of, integer, scalar, vector
+from treadle.compat.caffe2._operators.common import axis_of, integer, scalar, selected, vector
 from treadle.compat.caffe2._operators.elementwise import weighted_sum
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, operator
 
@@ -51,6 +51,14 @@ def one_hot(indices: Tensor, size: Tensor) -> Tensor:
     return tr.one_hot(indices, integer("the size", size))
 
 
+@operator("Unique", accepts=INTEGERS, gradient=NONE)
+def unique(x: Tensor) -> list[Tensor]:
+    """The values in order, and the place of each input among them."""
+    ordered = tr.sort(vector("the input", x, _count(x)))
+    values = selected(ordered, (ordered != tr.roll(ordered, 1)) | (tr.arange(x.size) == 0))
+    return [values, tr.astype(tr.searchsorted(values, x), tr.int32)]
+
+
 def _sum(rows: Tensor, segments: Tensor, count: int) -> Tensor:
     segments = as_index("the segments", vector("the segments", segments, _count(rows)), count, wrap=False)
     return tr.scatter_add(tr.zeros((count, *rows.shape[1:]), dtype=rows.dtype), segments, rows)
@@ -74,7 +82,7 @@ def _by_lengths(combine: Combine, rows: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _highest(indices: Tensor) -> int:
-    return max(int(tr.max(indices)), -1) if indices.size else -1
+    return integer("the highest index", tr.maximum(tr.max(indices), -1)) if indices.size else -1
 
 
 def _segmented(name: str, combine: Combine) -> None:

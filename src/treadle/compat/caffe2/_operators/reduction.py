@@ -13,6 +13,7 @@ from treadle.compat.caffe2._operators.registry import FIRST, NONE, Ints, operato
 
 Fold = Callable[[Tensor, Ints], Tensor]
 """It keeps the axes that it reduces."""
+_LEAST_NORM = 1e-12
 
 
 def _sum(x: Tensor, axes: Ints) -> Tensor:
@@ -21,6 +22,15 @@ def _sum(x: Tensor, axes: Ints) -> Tensor:
 
 def _mean(x: Tensor, axes: Ints) -> Tensor:
     return tr.mean(x, axis=axes, keepdims=True) if x.size else _sum(x, axes)
+
+
+def _length(x: Tensor, axes: Ints) -> Tensor:
+    def measured(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        y = normalization.norm(x, axes, power=2)
+        return y, lambda g: tr.where(y < _LEAST_NORM, g, g * (x / y))  # Caffe2's choice of a slope at 0
+
+    result: Tensor = tr.custom_gradient(measured)(x)
+    return result
 
 
 def _reduced(fold: Fold, x: Tensor, axes: Ints, keepdims: int) -> Tensor:
@@ -41,7 +51,7 @@ _over_axes("ReduceMean", _mean)
 _over_axes("ReduceMax", _maximum)
 _over_axes("ReduceMin", functools.partial(arithmetic.extremum, tr.min))
 _over_axes("ReduceL1", functools.partial(normalization.norm, power=1))
-_over_axes("ReduceL2", functools.partial(normalization.norm, power=2))
+_over_axes("ReduceL2", _length)
 
 
 @operator("RowwiseMax")

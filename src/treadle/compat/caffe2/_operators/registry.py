@@ -5,7 +5,7 @@ import functools
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,8 +18,10 @@ from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.random import Generator
 
 Function = TypeVar("Function", bound=Callable[..., Tensor | Sequence[Tensor]])
+HostFunction = TypeVar("HostFunction", bound=Callable[..., Sequence[Any] | None])
 Ints = tuple[int, ...]
 Floats = np.ndarray
+Strings = list[bytes] | tuple[()]
 
 # fmt: off
 _HINTS = frozenset({
@@ -31,7 +33,15 @@ _HINTS = frozenset({
     "is_test", "order",
 })
 # fmt: on
-_KINDS = {int: "an integer", float: "a float", str: "a string", tuple: "integers", np.ndarray: "floats"}
+_KINDS = {
+    int: "an integer",
+    float: "a float",
+    str: "a string",
+    caffe2_pb2.NetDef: "a net",
+    tuple: "integers",
+    np.ndarray: "floats",
+    list: "strings",
+}
 
 
 def _reader(annotation: Any) -> Reader:
@@ -47,8 +57,16 @@ def _reader(annotation: Any) -> Reader:
     return read
 
 
-_CAFFE2 = Dialect("argument", _reader, ignores=_HINTS.__contains__, supplied=["call", "draw"])
+_CAFFE2 = Dialect(
+    "argument", _reader, ignores=_HINTS.__contains__, supplied=["call", "draw", "others", "run"]
+)
 _schema = functools.cache(functools.partial(Schema, _CAFFE2))
+
+
+def read_known(function: Callable[..., Any], given: Mapping[str, caffe2_pb2.Argument]) -> dict[str, Any]:
+    """The keyword arguments of `function`. All else that is given is passed over."""
+    schema = _schema(function)
+    return schema.read({name: argument for name, argument in given.items() if name in schema.readers})
 
 
 @dataclass(frozen=True)
@@ -58,11 +76,13 @@ class Call:
     inputs: Sequence[str]
     outputs: Sequence[str]
     generator: Generator
+    memory: dict[str, Any] = field(default_factory=dict)
+    """What a host operator keeps from one run of its net to the next."""
 
 
 @dataclass(frozen=True)
 class Definition:
-    function: Callable[..., Tensor | Sequence[Tensor]]
+    function: Callable[..., Any]
     accepts: Sequence[DType]
     """The dtypes of the first input."""
     gradient: slice | Callable[[Mapping[str, Any]], slice]
@@ -70,12 +90,27 @@ class Definition:
     rows: int | None
     """The input that picks rows of the first, whose gradient is then sparse."""
     random: bool
+    locks: int = 0
+    """How many inputs come first that are mutexes. The function is not given those."""
+    host: bool = False
+    """Whether it works on whole blobs, outside any plan. Its function has the keyword `run`."""
+    opaque: bool = False
+    """Whether it may touch blobs that it does not name."""
+
+    def prepare(self, given: Mapping[str, caffe2_pb2.Argument], call: Call) -> dict[str, Any]:
+        """The function's keywords. If it asks for `others`, it is given all arguments to read for itself."""
+        schema = _schema(self.function)
+        schema.check_count(len(call.inputs) - self.locks)
+        known = read_known(self.function, given) if "others" in schema.supplied else schema.read(given)
+        return known | {
+            name: x for name, x in {"call": call, "others": given}.items() if name in schema.supplied
+        }
 
     def bind(self, given: Mapping[str, caffe2_pb2.Argument], call: Call) -> Callable[..., list[Tensor]]:
         """The operator as a function of its inputs alone."""
-        schema = _schema(self.function)
-        schema.check_count(len(call.inputs))
-        keywords = schema.read(given) | ({"call": call} if "call" in schema.supplied else {})
+        if self.host:
+            raise UnsupportedError("it is no function of tensors, and runs only in a workspace")
+        keywords = self.prepare(given, call)
 
         def bound(*inputs: Tensor, **more: Tensor) -> list[Tensor]:
             if inputs and inputs[0].dtype not in self.accepts:
@@ -100,9 +135,21 @@ def operator(
     gradient: slice | Callable[[Mapping[str, Any]], slice] = ALL,
     rows: int | None = None,
     random: bool = False,
+    locks: int = 0,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        DEFINITIONS.update(dict.fromkeys(names, Definition(function, accepts, gradient, rows, random)))
+        DEFINITIONS.update(dict.fromkeys(names, Definition(function, accepts, gradient, rows, random, locks)))
+        return function
+
+    return register
+
+
+def host_operator(*names: str, opaque: bool = False) -> Callable[[HostFunction], HostFunction]:
+    """One that moves blobs, or runs nets. It takes its inputs' values and the `run`."""
+
+    def register(function: HostFunction) -> HostFunction:
+        definition = Definition(function, (), NONE, None, False, host=True, opaque=opaque)
+        DEFINITIONS.update(dict.fromkeys(names, definition))
         return function
 
     return register

@@ -19,6 +19,7 @@ def _either(name: str, stated: Ints | None, given: Tensor | None) -> Ints | None
 
 
 @operator("StopGradient", accepts=ANY, gradient=NONE)
+@operator("CopyCPUToGPU", "CopyGPUToCPU", accepts=ANY)
 @operator("Copy", "Alias", "EnsureCPUOutput", "CopyFromCPUInput", "EnsureDense", accepts=ANY)
 def copy(x: Tensor) -> Tensor:
     return x

@@ -1,5 +1,6 @@
 """The arguments that describe a sliding window, in all their spellings."""
 
+import warnings
 from dataclasses import dataclass, replace
 
 from treadle.compat._engine import ArgumentError, Shape, ShapeError, Window, limits, windows
@@ -11,11 +12,18 @@ EXPLICIT, VALID, SAME, CAFFE = range(4)
 def per_axis(name: str, count: int, default: int, one: int | None, each: Ints, *sides: int | None) -> Ints:
     """An argument in any of its spellings, such as `stride`, `strides`, or `stride_h` with `stride_w`."""
     named = tuple(side for side in sides if side is not None)
-    spellings = [values for values in (() if one is None else (one,) * count, each, named) if values]
-    if any(len(values) != count or values != spellings[0] for values in spellings):
-        given = " and ".join(map(str, spellings))
-        raise ArgumentError(f"{name} needs {count} values here, in one spelling, but has {given}")
-    return spellings[0] if spellings else (default,) * count
+    values = (
+        each
+        or ((one,) * count if one is not None else named if None not in sides else ())
+        or (default,) * count
+    )
+    if len(values) != count:
+        raise ArgumentError(f"{name} needs {count} values here, but has {values}")
+    if (named and named != values) or (one is not None and set(values) != {one}):
+        warnings.warn(
+            f"as in Caffe2, {name} is {values}: a second or partial spelling is ignored", stacklevel=1
+        )
+    return values
 
 
 @dataclass(frozen=True, kw_only=True)

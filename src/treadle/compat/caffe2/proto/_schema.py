@@ -25,6 +25,22 @@ _MESSAGES = {
     "NetDef": """1 name string; 2 op OperatorDef[]; 3 type string; 4 num_workers int32;
         5 device_option DeviceOption; 6 arg Argument[]; 7 external_input string[];
         8 external_output string[]; 9 partition_info PartitionInfo[]""",
+    "ExecutionStep": """1 name string; 2 substep ExecutionStep[]; 3 network string[]; 4 num_iter int64;
+        5 criteria_network string; 6 concurrent_substeps bool; 7 report_net string; 8 report_interval int32;
+        9 should_stop_blob string; 10 only_once bool; 11 run_every_ms int64; 12 create_workspace bool;
+        13 num_concurrent_instances int32""",
+    "PlanDef": "1 name string; 2 network NetDef[]; 3 execution_step ExecutionStep[]",
+    "BlobProto": """1 name string; 2 type string; 3 tensor TensorProto; 4 content bytes;
+        6 content_num_chunks int32; 7 content_chunk_id int32""",
+    "DBReaderProto": "1 name string; 2 source string; 3 db_type string; 4 key string",
+    "ModelInfo": """1 project string; 2 modelClass string; 3 version string;
+        4 predictorType string=SINGLE_PREDICTOR; 5 modelId string""",
+    "BlobsMap": "1 key string; 2 value string[]",
+    "NetsMap": "1 key string; 2 value NetDef",
+    "PlansMap": "1 key string; 2 value PlanDef",
+    "StringMap": "1 key string; 2 value string",
+    "MetaNetDef": """1 blobs BlobsMap[]; 2 nets NetsMap[]; 3 modelInfo ModelInfo; 4 plans PlansMap[];
+        5 applicationSpecificInfo StringMap[]; 6 blobsOrder string[]; 7 preLoadBlobs string[]""",
 }
 
 # The members in order from 0. A dash marks a number that is not used.
@@ -71,7 +87,7 @@ def _describe() -> Any:
 FILE = _describe()
 
 
-def message(name: str) -> Any:
+def message(name: str, module: str = "caffe2_pb2") -> Any:
     kind = message_factory.GetMessageClass(FILE.message_types_by_name[name])
-    kind.__module__ = f"{__package__}.caffe2_pb2"  # where pickle looks for it
+    kind.__module__ = f"{__package__}.{module}"  # where pickle looks for it
     return kind

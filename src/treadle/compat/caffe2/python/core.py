@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterable
+from typing import Any
 
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._backward import GradientSlice
@@ -15,14 +16,38 @@ from treadle.compat.caffe2.python._building import (
     ScopedName,
 )
 from treadle.compat.caffe2.python._net import Net
+from treadle.compat.caffe2.python._steps import ExecutionStep, Plan, execution_step, to_execution_step
+from treadle.compat.caffe2.python._versions import get_op_ids_in_path, get_ssa, get_undefined_blobs
 from treadle.compat.caffe2.python.scope import DeviceScope, NameScope
-from treadle.compat.caffe2.python.workspace import GlobalInit
+from treadle.compat.caffe2.python.workspace import C, GlobalInit
 
 # fmt: off
 __all__ = [
-    "BlobReference", "CreateOperator", "DataType", "DeviceOption", "DeviceScope", "GlobalInit",
-    "GradientRegistry", "GradientSlice", "IsGPUDeviceType", "IsOperator", "NameScope", "Net",
-    "ScopedBlobReference", "ScopedName",
+    "BlobReference",
+    "C",
+    "CreateOperator",
+    "DataType",
+    "DeviceOption",
+    "DeviceScope",
+    "ExecutionStep",
+    "GlobalInit",
+    "GradientRegistry",
+    "GradientSlice",
+    "IsGPUDeviceType",
+    "IsOperator",
+    "IsOperatorWithEngine",
+    "NameScope",
+    "Net",
+    "Plan",
+    "ScopedBlobReference",
+    "ScopedName",
+    "device_option_equal",
+    "execution_step",
+    "get_op_ids_in_path",
+    "get_ssa",
+    "get_undefined_blobs",
+    "output_to_list",
+    "to_execution_step",
 ]
 # fmt: on
 
@@ -31,6 +56,27 @@ DataType = enum.IntEnum("DataType", caffe2_pb2.TensorProto.DataType.items())  # 
 
 def IsOperator(op_type: str) -> bool:
     return op_type in DEFINITIONS
+
+
+def IsOperatorWithEngine(op_type: str, engine: str) -> bool:
+    return IsOperator(op_type) and engine in ("", "DEFAULT")
+
+
+def output_to_list(op_output: Any) -> list[BlobReference]:
+    return [op_output] if isinstance(op_output, BlobReference) else list(op_output or ())
+
+
+def device_option_equal(
+    opt1: Any, opt2: Any, ignore_node_name: bool = True, ignore_random_seed: bool = True
+) -> bool:
+    def place(option: Any) -> Any:
+        return option and (
+            option.device_type and (option.device_type, option.device_id),
+            ignore_node_name or option.node_name,
+            ignore_random_seed or option.random_seed,
+        )
+
+    return bool(place(opt1) == place(opt2))
 
 
 def IsGPUDeviceType(device_type: int) -> bool:

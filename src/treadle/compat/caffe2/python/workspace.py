@@ -1,45 +1,103 @@
 """The current workspace: its blobs, and running operators and nets on them."""
 
+import os
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 import treadle as tr
-from treadle.compat._engine import ArgumentTypeError
+from treadle.compat._engine import ArgumentTypeError, reporting
 from treadle.compat._gaps import explain_module, module_of
 from treadle.compat.caffe2 import _workspace
+from treadle.compat.caffe2._databases import Database, Mode, kinds
 from treadle.compat.caffe2._differentiation import SAVED
-from treadle.compat.caffe2._errors import EnforceError, NetFormatError
-from treadle.compat.caffe2._execution import describe
-from treadle.compat.caffe2._messages import as_net, blob_name, data_type_of, dtype_of
+from treadle.compat.caffe2._errors import EnforceError
+from treadle.compat.caffe2._execution import describe, value_of
+from treadle.compat.caffe2._messages import as_net, blob_name, data_type_of, dtype_of, parse
+from treadle.compat.caffe2._operators.registry import DEFINITIONS
+from treadle.compat.caffe2._storing import deserialize, serialize
 from treadle.compat.caffe2._workspace import Workspace
 from treadle.compat.caffe2.proto import caffe2_pb2
+from treadle.compat.caffe2.python._steps import ExecutionStep, Plan
 
 # fmt: off
 __all__ = [
-    "Blobs", "C", "CreateBlob", "CreateNet", "CurrentWorkspace", "FeedBlob", "FetchBlob", "FetchBlobs",
-    "GetCuDNNVersion", "GlobalInit", "GpuDeviceType", "HasBlob", "InferShapesAndTypes", "Nets",
-    "NumCudaDevices", "NumGpuDevices", "Predictor", "ResetWorkspace", "RunNet", "RunNetOnce",
-    "RunOperatorOnce", "RunOperatorsOnce", "SwitchWorkspace", "WorkspaceGuard", "Workspaces", "blobs",
-    "has_cuda_support", "has_gpu_support", "has_hip_support",
+    "Blobs",
+    "C",
+    "CreateBlob",
+    "CreateNet",
+    "CurrentWorkspace",
+    "DeserializeBlob",
+    "FeedBlob",
+    "FetchBlob",
+    "FetchBlobs",
+    "GetBlobSizeBytes",
+    "GetCuDNNVersion",
+    "GlobalInit",
+    "GpuDeviceType",
+    "HasBlob",
+    "InferShapesAndTypes",
+    "Nets",
+    "NumCudaDevices",
+    "NumGpuDevices",
+    "Predictor",
+    "RegisteredOperators",
+    "ResetWorkspace",
+    "RootFolder",
+    "RunNet",
+    "RunNetOnce",
+    "RunOperatorOnce",
+    "RunOperatorsOnce",
+    "RunPlan",
+    "SerializeBlob",
+    "StringifyBlobName",
+    "StringifyProto",
+    "SwitchWorkspace",
+    "WorkspaceGuard",
+    "Workspaces",
+    "blobs",
+    "has_cuda_support",
+    "has_gpu_support",
+    "has_hip_support",
 ]
 # fmt: on
 
 has_gpu_support = has_cuda_support = "cuda" in tr.__array_namespace_info__().devices()
 has_hip_support = False
 GpuDeviceType = caffe2_pb2.CUDA
-C = module_of(f"{__name__}.C", {"Workspace": Workspace})
+C = module_of(
+    f"{__name__}.C",
+    {
+        "Workspace": Workspace,
+        "Mode": Mode,
+        "create_db": Database,
+        "registered_dbs": kinds,
+        "use_mkldnn": False,
+        "has_mkldnn": False,
+    },
+)
+StringifyBlobName = blob_name
 
-_workspaces = {"default": Workspace()}
+Workspace.current = Workspace()
+_workspaces = {"default": Workspace.current}
 _current = "default"
 
 
 def _here() -> Workspace:
-    return _workspaces[_current]
+    return Workspace.current
+
+
+def RegisteredOperators() -> list[str]:
+    return sorted(DEFINITIONS)
+
+
+def StringifyProto(obj: Any) -> bytes:
+    return (
+        obj if isinstance(obj, bytes) else (obj.Proto() if hasattr(obj, "Proto") else obj).SerializeToString()
+    )
 
 
 def GlobalInit(args: Sequence[str]) -> bool:
@@ -73,7 +131,7 @@ def SwitchWorkspace(name: str, create_if_missing: bool = False) -> None:
         if not create_if_missing:
             raise EnforceError(f"there is no workspace {name!r}; pass create_if_missing=True to make it")
         _workspaces[name] = Workspace()
-    _current = name
+    _current, Workspace.current = name, _workspaces[name]
 
 
 @contextmanager
@@ -88,9 +146,17 @@ def WorkspaceGuard(workspace_name: str) -> Iterator[None]:
 
 
 def ResetWorkspace(root_folder: str | None = None) -> bool:
-    """Drop all blobs and nets. No operator here writes a file, so none goes to `root_folder`."""
-    _workspaces[_current] = Workspace()
+    """Drop all blobs and nets. Operators' files go to `root_folder`, which is made if need be."""
+    if root_folder is not None:
+        with reporting("make", root_folder):
+            os.makedirs(root_folder, exist_ok=True)
+    folder = RootFolder() if root_folder is None else os.fspath(root_folder)
+    _workspaces[_current] = Workspace.current = Workspace(folder=folder)
     return True
+
+
+def RootFolder() -> str:
+    return _here()._folder
 
 
 def Blobs() -> list[str]:
@@ -125,12 +191,23 @@ def FetchBlobs(names: Iterable[Any]) -> list[Any]:
     return [FetchBlob(name) for name in names]
 
 
+def GetBlobSizeBytes(name: Any) -> int:
+    value = np.asarray(FetchBlob(name))
+    return int(value.nbytes + (sum(map(len, value.flat)) if value.dtype == object else 0))
+
+
+def SerializeBlob(name: Any) -> bytes:
+    [(_, data)] = serialize(blob_name(name), value_of(_here()._values, blob_name(name)), chunk_size=0)
+    return data
+
+
+def DeserializeBlob(name: Any, serialized: bytes) -> None:
+    _here()._values[blob_name(name)] = deserialize([parse("the blob", caffe2_pb2.BlobProto, serialized)])
+
+
 def RunOperatorOnce(operator: caffe2_pb2.OperatorDef | bytes) -> bool:
     if isinstance(operator, bytes):
-        try:
-            operator = caffe2_pb2.OperatorDef.FromString(operator)
-        except DecodeError:
-            raise NetFormatError("RunOperatorOnce: the bytes are cut off, or are no OperatorDef") from None
+        operator = parse("RunOperatorOnce: the argument", caffe2_pb2.OperatorDef, operator)
     if not isinstance(operator, caffe2_pb2.OperatorDef):
         raise ArgumentTypeError(f"RunOperatorOnce takes an OperatorDef, not {type(operator).__name__}")
     _here().run(operator)
@@ -164,6 +241,12 @@ def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
         if allow_fail and name in Nets():
             return False
         raise
+    return True
+
+
+def RunPlan(plan_or_step: Any) -> bool:
+    plan = Plan(plan_or_step) if isinstance(plan_or_step, ExecutionStep) else plan_or_step
+    _here().run(parse("RunPlan: the argument", caffe2_pb2.PlanDef, StringifyProto(plan)))
     return True
 
 
