@@ -1,4 +1,3 @@
 """Tensors: the array functions, autograd, jit, and files."""
 
-# Tensor's methods call functions that are built on Tensor, so its module must load first.
-from treadle._tensor import tensor as tensor
+from treadle._tensor import methods as methods  # which completes `Tensor`

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, overload
 
@@ -12,7 +13,9 @@ from treadle._graph.dtypes import is_float, is_inexact
 from treadle._graph.movement import full, is_zeros
 from treadle._graph.walk import topological
 from treadle._tensor import conversion, hooks, tape, trees, views
+from treadle._tensor.entries import Entry, record_results
 from treadle._tensor.evaluation import evaluate
+from treadle._tensor.handles import alias, detached
 from treadle._tensor.modes import INSIDE_GRAD, RECORDING, TRACE, changed
 from treadle._tensor.scopes import within
 from treadle._tensor.tensor import Tensor
@@ -62,9 +65,7 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
             )
         order = topological([root])
         totals = {
-            leaf: conversion.detached(
-                tape.add(leaf.grad, hooks.run(leaf._hooks, part) if leaf._hooks else part)
-            )
+            leaf: detached(tape.add(leaf.grad, hooks.run(leaf._hooks, part) if leaf._hooks else part))
             for leaf, part in tape.gradients({root: seed}, order).items()
         }
     if not retain_graph:
@@ -76,6 +77,18 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
         evaluate([x._node for x in (*loss, *totals.values())], result.device)
     for leaf, total in totals.items():
         write_gradient(leaf, total)
+
+
+def retain_gradient(x: Tensor) -> None:
+    if x._local()._requires_grad:
+        return
+    holder = weakref.ref(x)
+
+    def keep(gradient: Tensor) -> None:
+        if (x := holder()) is not None:
+            x.grad = detached(tape.add(x.grad, gradient))
+
+    hooks.register(x, keep)
 
 
 def write_gradient(leaf: Tensor, value: Tensor) -> None:
@@ -112,13 +125,13 @@ class Linearized:
         for number in {number % len(args) for number in numbers}:
             arguments[number] = trees.map_leaves(functools.partial(_variable, name), args[number])
         variables, self.outline = trees.flatten(tuple(arguments[number] for number in numbers))
-        self.variables = list(map(conversion.detached, variables))
+        self.variables = list(map(detached, variables))
         self._targets: list[Any] = [x._entry for x in variables]  # before the function can rebind them
-        self._own: set[tape.Entry] = {*self._targets, *(within._targets if within else ())}
+        self._own: set[Entry] = {*self._targets, *(within._targets if within else ())}
         with changed(RECORDING, True), changed(INSIDE_GRAD, True):
             self.value = function(*arguments, **kwargs)
 
-    def _concerns_others(self, order: Sequence[tape.Entry]) -> bool:
+    def _concerns_others(self, order: Sequence[Entry]) -> bool:
         """If anything else on the tape took part, someone may yet differentiate what comes of it."""
         return RECORDING.get() and any(not x.parents and x not in self._own for x in order)
 
@@ -130,21 +143,21 @@ class Linearized:
         for entry in order:
             if not reaching.isdisjoint(entry.inputs):
                 reaching.add(entry)
-        seeds: dict[tape.Entry, Tensor] = {}
+        seeds: dict[Entry, Tensor] = {}
         taped = RECORDING.get() and any(g.requires_grad for g in cotangents)
         with changed(RECORDING, taped or self._concerns_others(order)):
             for root, g in pairs:
                 seeds[root] = tape.add(seeds.get(root), g)
             found = tape.propagate(seeds, [x for x in order if x in reaching], set(self._targets))
             return [
-                conversion.alias(found[target]) if target in found else _filled(x, 0)
+                alias(found[target]) if target in found else _filled(x, 0)
                 for target, x in zip(self._targets, self.variables, strict=True)
             ]
 
     def released(self, results: Sequence[Tensor]) -> list[Tensor]:
         """Off the tape, unless that is of use to others."""
         order = topological([root for x in results if (root := x._local()._source())])
-        return list(results if self._concerns_others(order) else map(conversion.detached, results))
+        return list(results if self._concerns_others(order) else map(detached, results))
 
     def nested(self, gradients: Sequence[Tensor]) -> Any:
         tree = trees.unflatten(self.outline, gradients)
@@ -156,7 +169,7 @@ def _variable(name: str, argument: Any) -> Tensor:
     if not is_inexact(x.dtype):
         raise DTypeError(f"{name}: only floats have gradients, not {x.dtype}; cast it, or change argnums")
     source = x._source() if RECORDING.get() else None
-    return Tensor(x._node, x._device, tape.Entry([source] if source else (), lambda g: [g] if source else ()))
+    return Tensor(x._node, x._device, Entry([source] if source else (), lambda g: [g] if source else ()))
 
 
 def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -208,7 +221,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
             raise ArgumentError(f"custom_gradient: {name} must return (result, pullback)")
         leaves, outline = trees.flatten(returned[0])
-        results, pullback = [conversion.detached(conversion.asarray(x)) for x in leaves], returned[1]
+        results, pullback = [detached(conversion.asarray(x)) for x in leaves], returned[1]
 
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
             cotangents = [found[i] if i in found else _filled(x, 0) for i, x in enumerate(results)]
@@ -227,7 +240,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
 
         if not (RECORDING.get() and any(parents)):
             return trees.unflatten(outline, results)
-        pairs = zip(results, tape.record_results(parents, len(results), pull), strict=True)
+        pairs = zip(results, record_results(parents, len(results), pull), strict=True)
         taped = [Tensor(x._node, x._device, entry if is_inexact(x.dtype) else None) for x, entry in pairs]
         return trees.unflatten(outline, taped)
 
@@ -257,4 +270,4 @@ def _accounted_for(name: str, gradient: Tensor, cotangents: Sequence[Tensor]) ->
             "higher derivatives need; write it with tensors, or give it a custom gradient too"
         )
 
-    return Tensor(gradient._node, gradient._device, tape.Entry(sources, refuse))
+    return Tensor(gradient._node, gradient._device, Entry(sources, refuse))

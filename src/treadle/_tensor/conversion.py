@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from treadle._backends import buffer_class
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.dtypes import DType, as_dtype
 from treadle._graph.elementwise import Cast, Elementwise
 from treadle._graph.movement import Concat, Reshape
-from treadle._graph.node import SMALL, Node, constant, stored
+from treadle._graph.node import constant, stored
 from treadle._graph.sizes import Size
 from treadle._storage import Array, Buffer
-from treadle._tensor import dispatch, tape, views
+from treadle._tensor import dispatch, views
 from treadle._tensor.devices import ANY, Loose, choose_device, default_device
+from treadle._tensor.entries import Entry, relayed
 from treadle._tensor.evaluation import evaluate
+from treadle._tensor.handles import alias, in_memory_of
 from treadle._tensor.modes import RECORDING
 from treadle._tensor.tensor import Number, Tensor
 
@@ -60,7 +61,7 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
             return _transferred(result, device)
         if copy:
             result = alias(result, device)
-            result._entry = tape.relayed(result._entry)
+            result._entry = relayed(result._entry)
         if copy or device is result.device:
             return result
         return views.share(alias(result, device), result, ())
@@ -93,19 +94,7 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
             buffer = Buffer.copy_of(array, wanted)
     if device is None:
         return Tensor(stored(buffer), default_device())
-    return Tensor(stored(_in_memory_of(device := choose_device(device), buffer)), device)
-
-
-def _in_memory_of(device: str, buffer: Buffer) -> Buffer:
-    home = buffer_class(device)
-    return buffer if type(buffer) is home else home.like(buffer)
-
-
-def uploaded(node: Node) -> Node:
-    """For a tensor on the GPU. A small value stays with the host, where shapes are worked out."""
-    if node.buffer and node.buffer.on_host and node.size > SMALL:
-        return stored(_in_memory_of("cuda", node.buffer))
-    return node
+    return Tensor(stored(in_memory_of(device := choose_device(device), buffer)), device)
 
 
 def _transferred(x: Tensor, device: str) -> Tensor:
@@ -115,8 +104,8 @@ def _transferred(x: Tensor, device: str) -> Tensor:
     if not node.traced and (node.buffer or type(origin) is not Loose):
         evaluate([node], origin)
         assert node.buffer is not None
-        node = stored(_in_memory_of(device, node.buffer))
-    return Tensor(node, device, source and tape.Entry([source], lambda g: [asarray(g, device=origin)]))
+        node = stored(in_memory_of(device, node.buffer))
+    return Tensor(node, device, source and Entry([source], lambda g: [asarray(g, device=origin)]))
 
 
 def _kinds_within(obj: Any) -> set[type]:
@@ -153,18 +142,6 @@ def _stacked(items: Sequence[Any], dtype: DType | None) -> Tensor:
         shapes = sorted({part.shape for part in parts})
         raise ShapeError(f"asarray: the items of a list must have one shape, not {shapes}")
     return dispatch.apply(Concat(0), *[dispatch.apply(Reshape((1, *part.shape)), part) for part in parts])
-
-
-def alias(x: Tensor, device: str | None = None) -> Tensor:
-    """A new handle to the same value and history. Nodes are immutable, so this is as good as a copy."""
-    x = x._local()
-    return Tensor(x._node, device or x._device, x._source() if RECORDING.get() else None)
-
-
-def detached(x: Tensor) -> Tensor:
-    """A copy that is off the tape."""
-    x = x._local()
-    return Tensor(x._node, x._device)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

@@ -10,8 +10,9 @@ from treadle._graph.dtypes import is_inexact
 from treadle._graph.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT
 from treadle._graph.node import SIZED, SMALL, STORED, Node, Operation
 from treadle._storage import Buffer
-from treadle._tensor import pending, shape_arithmetic, tape
+from treadle._tensor import pending, shape_arithmetic
 from treadle._tensor.devices import ANY, LOOSE, meet
+from treadle._tensor.entries import Entry, record
 from treadle._tensor.modes import RECORDING, TRACE
 from treadle._tensor.tensor import Tensor
 
@@ -36,7 +37,7 @@ def apply(operation: Operation, *operands: Tensor) -> Tensor:
         taped = taped or x._requires_grad or x._entry is not None
     entry = None
     if taped and RECORDING.get() and is_inexact(node.dtype):
-        entry = tape.record([x._source() for x in operands], node)
+        entry = record([x._source() for x in operands], node)
     if node.backlog >= SIZED:
         node = node if node.fed else shape_arithmetic.folded(node)
     elif node.backlog <= 1 and node.operation.exact and settings.compile == "auto" and node.size <= SMALL:
@@ -80,7 +81,7 @@ def _compute_now(node: Node) -> None:
         node.settle(Buffer(np.array(compute(node.operation, arrays, node.dtype), order="C")))
 
 
-def lazy(node: Node, device: str, entry: tape.Entry | None = None) -> Tensor:
+def lazy(node: Node, device: str, entry: Entry | None = None) -> Tensor:
     """A tensor for a new node, which is evaluated now if too much hangs on it."""
     pending.admit(node, device)
     return Tensor(node, device, entry)

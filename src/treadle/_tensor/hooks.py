@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from treadle._errors import ArgumentTypeError, GradientError, ShapeError, TraceError
-from treadle._tensor import conversion, tape
+from treadle._tensor import conversion
+from treadle._tensor.handles import alias
 from treadle._tensor.modes import TRACE
 from treadle._tensor.tensor import Tensor
 
@@ -52,24 +52,12 @@ def register(x: Tensor, hook: Hook) -> Handle:
     return handle
 
 
-def retain(x: Tensor) -> None:
-    if x._local()._requires_grad:
-        return
-    holder = weakref.ref(x)
-
-    def keep(gradient: Tensor) -> None:
-        if (x := holder()) is not None:
-            x.grad = conversion.detached(tape.add(x.grad, gradient))
-
-    register(x, keep)
-
-
 def run(hooks: Hooks, gradient: Tensor) -> Tensor:
     if hooks and (trace := TRACE.get()):
         trace.obstacle = "it runs a gradient hook"
     for hook in list(hooks.values()):
         # A copy, since other tensors may be getting this very gradient.
-        answer = hook(given := conversion.alias(gradient))
+        answer = hook(given := alias(gradient))
         result = given if answer is None else conversion.asarray(answer, gradient.dtype)
         if result.shape != gradient.shape:
             raise ShapeError(f"a hook gave shape {result.shape} for a gradient of shape {gradient.shape}")

@@ -17,9 +17,10 @@ from treadle._graph.sizes import CURRENT, as_size, show, show_limits, show_sizes
 from treadle._tensor import trees
 from treadle._tensor.call import Call
 from treadle._tensor.constants import Planner
-from treadle._tensor.conversion import asarray, detached
+from treadle._tensor.conversion import asarray
 from treadle._tensor.dispatch import apply
 from treadle._tensor.evaluation import evaluate
+from treadle._tensor.handles import detached
 from treadle._tensor.modes import INSIDE_GRAD, TRACE
 from treadle._tensor.replay import Replay
 from treadle._tensor.retracing import Traces

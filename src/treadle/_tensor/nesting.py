@@ -12,8 +12,9 @@ from treadle._graph.node import Node, stored
 from treadle._graph.walk import topological
 from treadle._storage import Buffer
 from treadle._tensor import dispatch, tape, tracing
-from treadle._tensor.conversion import alias
 from treadle._tensor.devices import default_device
+from treadle._tensor.entries import Entry, record_results
+from treadle._tensor.handles import alias
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.program import Feed
 from treadle._tensor.tensor import Number, Tensor
@@ -64,7 +65,7 @@ class Transform(InnerTrace):
     def __init__(self) -> None:
         super().__init__()
         self.repeated = tracing.is_repeating()
-        self._sources: dict[tape.Entry, tuple[tape.Entry, bool]] = {}
+        self._sources: dict[Entry, tuple[Entry, bool]] = {}
         """For each start of the inner tape: the outer entry, and whether it is an argument's."""
         self._originals: dict[Tensor, tuple[Tensor, bool]] = {}
 
@@ -104,7 +105,7 @@ class Transform(InnerTrace):
             self.outside.add(source._node)
         if source._entry is not None:
             # Its own way out serves a tensor that the function keeps instead of returning it.
-            entry = tape.Entry([source._entry], lambda g: [None if own else g])
+            entry = Entry([source._entry], lambda g: [None if own else g])
             self._sources[entry] = source._entry, own
         node = self.argument_for(source._node) if own else source._node
         with changed(TRACE, self):
@@ -133,7 +134,7 @@ class Transform(InnerTrace):
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
             self.outer, self._recording = TRACE.get(), RECORDING.get()
             self.going_back([g._local()._node for g in found.values()])
-            seeds: dict[tape.Entry, Tensor] = {}
+            seeds: dict[Entry, Tensor] = {}
             with self.tracing():
                 for number, g in found.items():
                     if end := ends[number]:
@@ -145,7 +146,7 @@ class Transform(InnerTrace):
 
         entries: Sequence[Any] = [None] * len(nodes)
         if RECORDING.get() and sources and any(ends):
-            entries = tape.record_results([outer for outer, _ in sources.values()], len(nodes), pull)
+            entries = record_results([outer for outer, _ in sources.values()], len(nodes), pull)
         return [
             dispatch.lazy(node, x._device, entry if x._entry and is_inexact(node.dtype) else None)
             for node, x, entry in zip(nodes, results, entries, strict=True)

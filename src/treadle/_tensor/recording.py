@@ -13,6 +13,7 @@ from treadle._graph.dtypes import DType
 from treadle._graph.node import Node, Shape, placeholder
 from treadle._graph.walk import topological
 from treadle._tensor import routes, tape, trees, views
+from treadle._tensor.entries import FREED, Entry, Leaf
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
 from treadle._tensor.tracing import Trace
@@ -109,7 +110,7 @@ class Recording(Trace):
             stand_in = (Number if type(tensor) is Number else Tensor)(node, tensor._device)
         stand_in._requires_grad, stand_in._hooks = tensor._requires_grad, tensor._hooks
         if tensor._entry is not None:
-            stand_in._entry = tape.Leaf(stand_in)
+            stand_in._entry = Leaf(stand_in)
         self._numbers[stand_in] = len(self.owners)
         self.owners.append(tensor)
         self.inputs.append(node)
@@ -142,7 +143,7 @@ class Recording(Trace):
             gc.collect(2 if thorough else 1)  # what only a cycle holds has not escaped
         for made in self._made:
             if (tensor := made()) is not None:
-                tensor._trace, tensor._entry = None, tensor._entry and tape.FREED
+                tensor._trace, tensor._entry = None, tensor._entry and FREED
                 self.escapes.append((tensor, output := self._output(tensor)))
                 if id(tensor) in links:
                     self.links[output] = links[id(tensor)]
@@ -164,7 +165,7 @@ class Recording(Trace):
 
     def _let_go(self) -> None:
         for stand_in in self._numbers:
-            if isinstance(stand_in._entry, tape.Leaf):
+            if isinstance(stand_in._entry, Leaf):
                 stand_in._entry = None
         for collection in (self.stand_ins, self._numbers, self._grads, self._arguments, self.aliases):
             collection.clear()
@@ -195,8 +196,8 @@ class Recording(Trace):
                 self.flag_writes[number] = stand_in._requires_grad
         self._differentiate({output: x for output, x in sources.items() if x is not None and not x.spent})
 
-    def _differentiate(self, sources: dict[int, tape.Entry]) -> None:
-        seeds: dict[tape.Entry, Tensor] = {}
+    def _differentiate(self, sources: dict[int, Entry]) -> None:
+        seeds: dict[Entry, Tensor] = {}
         with changed(RECORDING, False):
             for output, source in sources.items():
                 node = placeholder(self.outputs[output].shape, self.outputs[output].dtype)

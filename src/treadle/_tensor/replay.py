@@ -16,9 +16,10 @@ from treadle._graph.sizes import mapped, resolved, show_limits, show_sizes, size
 from treadle._graph.walk import substitute
 from treadle._interrupts import Deferred
 from treadle._storage import Buffer, holds_alone
-from treadle._tensor import tape, trees, views
+from treadle._tensor import trees, views
 from treadle._tensor.aliases import sharing
 from treadle._tensor.conversion import asarray
+from treadle._tensor.entries import Entry, record_results
 from treadle._tensor.evaluation import evaluate, owns_its_memory
 from treadle._tensor.modes import RECORDING, changed
 from treadle._tensor.recording import Recording, outside_of
@@ -168,7 +169,7 @@ class Replay:
         self,
         owners: list[Tensor],
         outputs: list[Buffer],
-        entries: dict[int, tape.Entry],
+        entries: dict[int, Entry],
         escapes: Sequence[tuple[Tensor, int]],
     ) -> None:
         recording = self._recording
@@ -202,9 +203,7 @@ class Replay:
         for position, (owner, gradient) in enumerate(onward, 1):
             owner.backward(gradient, retain_graph=position < len(onward))
 
-    def _record(
-        self, owners: list[Tensor], sizes: tuple[int, ...], feeds: list[Buffer]
-    ) -> dict[int, tape.Entry]:
+    def _record(self, owners: list[Tensor], sizes: tuple[int, ...], feeds: list[Buffer]) -> dict[int, Entry]:
         """Put the call on the tape. Its backward pass recomputes what it needs from the inputs."""
         backward, device = self._recording.backward, self._device
         actual = [x._node for x in owners] + list(map(stored, feeds))
@@ -230,7 +229,7 @@ class Replay:
                 for n, home in enumerate(homes)
             ]
 
-        entries = tape.record_results([x._source() for x in owners], len(backward.cotangents), pull)
+        entries = record_results([x._source() for x in owners], len(backward.cotangents), pull)
         return dict(zip(backward.cotangents, entries, strict=True))
 
 

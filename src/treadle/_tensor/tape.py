@@ -1,122 +1,42 @@
-"""The tape: what was computed from leaves, kept apart from the value graph."""
+"""Carrying cotangents back along the tape."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from treadle._errors import GradientError
 from treadle._graph.dtypes import HALVES, DType, float32
 from treadle._graph.elementwise import ADD, Cast
 from treadle._graph.gradient import accumulate, pull_back
-from treadle._graph.node import Node, placeholder
+from treadle._graph.node import placeholder
 from treadle._graph.walk import topological
 from treadle._tensor import dispatch, hooks
+from treadle._tensor.entries import Entry, Leaf, Primitive
 from treadle._tensor.modes import RECORDING
 from treadle._tensor.tensor import Tensor
 
-Parents = Sequence["Entry | None"]
-Pull = Callable[[Any], Sequence[Any]]
 
-
-class Entry:
-    """One call. `pull` maps the cotangent of its result to those of its parents, until it is freed."""
-
-    __slots__ = ("hooks", "parents", "pull")
-
-    def __init__(self, parents: Parents, pull: Pull | None) -> None:
-        self.parents, self.pull = parents, pull
-        self.hooks: hooks.Hooks | None = None
-
-    @property
-    def inputs(self) -> list[Entry]:
-        return [parent for parent in self.parents if parent is not None]
-
-    def free(self) -> None:
-        self.parents, self.pull = (), None
-
-    @property
-    def spent(self) -> bool:
-        """Whether this entry, or all that is right under it, has been freed."""
-        return self.pull is None or (bool(self.parents) and all(x.pull is None for x in self.inputs))
-
-
-class Leaf(Entry):
-    """One use of a tensor that requires a gradient."""
-
-    __slots__ = ("tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        super().__init__((), _nothing)
-        self.tensor = tensor
-
-    def free(self) -> None:
-        pass
-
-
-def _nothing(cotangent: Any) -> Sequence[Any]:
-    return ()
-
-
-FREED = Entry((), None)
-
-
-class Primitive(Entry):
-    __slots__ = ("inputs_then", "operation", "result")
-
-    def __init__(self, parents: Parents, result: Node) -> None:
-        super().__init__(parents, _nothing)
-        # Evaluation clears a node's recipe, so the entry keeps its own.
-        self.operation, self.inputs_then, self.result = result.operation, result.inputs, result
-
-    def free(self) -> None:
-        super().free()
-        del self.inputs_then, self.result
-
-    def derive(self, cotangent: Tensor) -> Sequence[Tensor | None]:
-        device, seed = cotangent._device, cotangent._local()._node
-        if not RECORDING.get():
-            parts = pull_back(self.operation, seed, self.result, self.inputs_then)
-            pairs = zip(parts, self.parents, strict=True)
-            return [dispatch.lazy(part, device) if part and parent else None for part, parent in pairs]
-        # For a higher derivative, the rule's own calls must go on the tape: build them apart, then replay.
-        known = [cotangent, Tensor(self.result, device, self)]
-        known += [Tensor(x, device, parent) for x, parent in zip(self.inputs_then, self.parents, strict=True)]
-        tensors = {placeholder(x.shape, x.dtype): x for x in known}
-        seed, result, *inputs = tensors
-        parts = pull_back(self.operation, seed, result, inputs)
-        for node in topological(
-            part for part, parent in zip(parts, self.parents, strict=True) if part and parent
-        ):
-            if node.buffer:
-                tensors[node] = Tensor(node, device)
-            elif node not in tensors:
-                tensors[node] = dispatch.apply(node.operation, *[tensors[x] for x in node.inputs])
-        return [tensors.get(part) if part else None for part in parts]
-
-
-def record(parents: Parents, result: Node) -> Entry:
-    """The entry for a pending node. Calls on nothing but freed history keep none of their own."""
-    if all(parent is None or parent.spent for parent in parents):
-        return FREED
-    return Primitive(parents, result)
-
-
-def relayed(source: Entry | None) -> Entry | None:
-    """For a copy or a view that changes nothing. A hook on it must see its own gradient alone."""
-    return source if source is None or type(source) is Leaf else Entry([source], _same)
-
-
-def _same(cotangent: Any) -> Sequence[Any]:
-    return [cotangent]
-
-
-def record_results(
-    parents: Parents, count: int, pull: Callable[[dict[int, Tensor]], Sequence[Any]]
-) -> list[Entry]:
-    """Entries for the results of one call. `pull` gets, by position, those cotangents that exist."""
-    joint = Entry(parents, pull)
-    return [Entry([joint], lambda g, number=number: [{number: g}]) for number in range(count)]  # type: ignore[misc]
+def _derive(entry: Primitive, cotangent: Tensor) -> Sequence[Tensor | None]:
+    device, seed = cotangent._device, cotangent._local()._node
+    if not RECORDING.get():
+        parts = pull_back(entry.operation, seed, entry.result, entry.inputs_then)
+        pairs = zip(parts, entry.parents, strict=True)
+        return [dispatch.lazy(part, device) if part and parent else None for part, parent in pairs]
+    # For a higher derivative, the rule's own calls must go on the tape: build them apart, then replay.
+    known = [cotangent, Tensor(entry.result, device, entry)]
+    known += [Tensor(x, device, parent) for x, parent in zip(entry.inputs_then, entry.parents, strict=True)]
+    tensors = {placeholder(x.shape, x.dtype): x for x in known}
+    seed, result, *inputs = tensors
+    parts = pull_back(entry.operation, seed, result, inputs)
+    for node in topological(
+        part for part, parent in zip(parts, entry.parents, strict=True) if part and parent
+    ):
+        if node.buffer:
+            tensors[node] = Tensor(node, device)
+        elif node not in tensors:
+            tensors[node] = dispatch.apply(node.operation, *[tensors[x] for x in node.inputs])
+    return [tensors.get(part) if part else None for part in parts]
 
 
 class _Sums:
@@ -158,8 +78,9 @@ def propagate(
                 "backward: the tape under this tensor was freed by an earlier backward(); "
                 "pass retain_graph=True to that one, or detach() what you carry over"
             )
-        pull = entry.derive if isinstance(entry, Primitive) else entry.pull
-        for parent, part in zip(entry.parents, pull(cotangents.take(entry)), strict=True):
+        cotangent = cotangents.take(entry)
+        parts = _derive(entry, cotangent) if isinstance(entry, Primitive) else entry.pull(cotangent)
+        for parent, part in zip(entry.parents, parts, strict=True):
             if parent is not None and part is not None:
                 cotangents.add(parent, part)
     return {entry: cotangents.take(entry) for entry in wanted if entry in cotangents.totals}

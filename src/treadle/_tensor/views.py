@@ -17,8 +17,10 @@ from treadle._compiler.views import View, dense
 from treadle._errors import GradientError, ReadOnlyError
 from treadle._graph.movement import Reshape, full
 from treadle._graph.node import Shape, placeholder
-from treadle._tensor import conversion, pending, routes, tape
+from treadle._tensor import pending, routes
 from treadle._tensor.devices import meet
+from treadle._tensor.entries import relayed
+from treadle._tensor.handles import alias, uploaded
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
 
@@ -55,6 +57,17 @@ class Place:
     reference: weakref.ref[Tensor] | None = None
     """The view's entry in `Family.fresh`. A base has none."""
 
+    def refresh(self, x: Tensor) -> None:
+        """Give a stale view the present value of its source, and the history that goes with it."""
+        assert self.source is not None and self.family is not None and self.reference is not None
+        with changed(TRACE, x._trace), changed(RECORDING, not is_apart(x)):
+            value = routes.read(self.source._local(), self.route)
+            x._node, x._device = value._node, value._device
+            if not is_apart(x):
+                x._entry = value._source()
+        self.family.fresh.add(self.reference)
+        self.stale = False
+
 
 ELEMENT = Place(
     None,
@@ -66,7 +79,7 @@ ELEMENT = Place(
 
 def element(x: Tensor) -> Tensor:
     """A copy of one element, with its history."""
-    result = conversion.alias(x)
+    result = alias(x)
     result._place = ELEMENT
     return result
 
@@ -109,7 +122,7 @@ def view(x: Tensor, *route: routes.Step, detach: bool = False, refusal: str | No
     result = routes.read(x, route)
     if result is x or detach:
         taped = RECORDING.get() and not detach
-        result = Tensor(result._node, x._device, tape.relayed(result._source()) if taped else None)
+        result = Tensor(result._node, x._device, relayed(result._source()) if taped else None)
     return share(result, x, route, detach, refusal)
 
 
@@ -188,21 +201,6 @@ def imitate(stand_in: Tensor, original: Tensor, strides: Shape | None = None) ->
         stand_in._place = Place(Family(stand_in, strides), refusal=place.refusal)
 
 
-# Reading.
-
-
-def refresh(x: Tensor, place: Place) -> None:
-    """Give a stale view the present value of its source, and the history that goes with it."""
-    assert place.source is not None and place.family is not None and place.reference is not None
-    with changed(TRACE, x._trace), changed(RECORDING, not is_apart(x)):
-        value = routes.read(place.source._local(), place.route)
-        x._node, x._device = value._node, value._device
-        if not is_apart(x):
-            x._entry = value._source()
-    place.family.fresh.add(place.reference)
-    place.stale = False
-
-
 # Writing.
 
 
@@ -258,7 +256,7 @@ def take(x: Tensor, value: Tensor) -> None:
     if node.doubtful and not node.traced:
         pending.check(node, device)
     if device == "cuda":
-        node = conversion.uploaded(node)
+        node = uploaded(node)
     if x._place is not None and (family := x._place.family) is not None:
         for member, place in family.members():
             if member is not x:

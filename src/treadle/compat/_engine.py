@@ -34,6 +34,7 @@ from treadle._storage import Array, Buffer
 from treadle._tensor import evaluation, staging, tape, tracing, trees, views
 from treadle._tensor.conversion import asarray as operand
 from treadle._tensor.devices import ANY, beside, choose_device
+from treadle._tensor.entries import Entry, Leaf
 from treadle._tensor.files.atomic import replacing
 from treadle._tensor.files.contents import contents, node_at, section
 from treadle._tensor.files.paths import PathLike, as_path, reporting
@@ -100,12 +101,12 @@ def has_history(x: Tensor, unspent: bool = False) -> bool:
 def keep_on_tape(result: Tensor, inputs: Sequence[Tensor]) -> None:
     """Record a result that has no derivative, as one whose gradient is zero."""
     if not result.requires_grad and any(parents := [x._local()._source() for x in inputs]):
-        result._entry = tape.Entry(parents, lambda gradient: [None] * len(inputs))
+        result._entry = Entry(parents, lambda gradient: [None] * len(inputs))
 
 
 def leaf_gradients(seeded: Sequence[tuple[Tensor, Tensor]], retain: bool) -> Mapping[Tensor, Tensor]:
     """From heads with their gradients, that of each leaf under them: zero if no derivative reaches it."""
-    seeds: dict[tape.Entry, Tensor] = {}
+    seeds: dict[Entry, Tensor] = {}
     for head, seed in seeded:
         source = head._local()._source()
         assert source is not None
@@ -113,7 +114,7 @@ def leaf_gradients(seeded: Sequence[tuple[Tensor, Tensor]], retain: bool) -> Map
     order = topological(seeds)
     found = tape.gradients(seeds, order)
     for entry in order:
-        if isinstance(entry, tape.Leaf) and entry.tensor not in found:
+        if isinstance(entry, Leaf) and entry.tensor not in found:
             found[entry.tensor] = zeros_like(entry.tensor)
         if not retain:
             entry.free()

@@ -8,10 +8,11 @@ from treadle._graph.fourier import OPPOSITE, Fourier, FromReal, Norm, ToReal
 from treadle._graph.movement import Update, whole
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import same
-from treadle._tensor.conversion import alias, asarray, cast, promote
+from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Axes, Operand, as_axes, check_option, integer, is_several
 from treadle._tensor.functions.primitives import filled, moved, narrowed, widened
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 
 # fmt: off

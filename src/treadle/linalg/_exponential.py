@@ -8,8 +8,9 @@ from treadle._graph.dtypes import float64, int64, promote
 from treadle._tensor import functions as tr
 from treadle._tensor.autograd import custom_gradient
 from treadle._tensor.control import while_loop
-from treadle._tensor.conversion import cast, detached
+from treadle._tensor.conversion import cast
 from treadle._tensor.functions.arguments import Operand
+from treadle._tensor.handles import detached
 from treadle._tensor.tensor import Tensor
 from treadle.linalg._norms import matrix_norm
 from treadle.linalg._operands import adjoint, squares

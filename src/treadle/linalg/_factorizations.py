@@ -17,10 +17,11 @@ from treadle._graph.linalg.spectra import (
 )
 from treadle._graph.sizes import greatest
 from treadle._tensor import functions as tr
-from treadle._tensor.conversion import asarray, cast, detached, literal
+from treadle._tensor.conversion import asarray, cast, literal
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, check_option
 from treadle._tensor.functions.primitives import narrowed, reshaped, run
+from treadle._tensor.handles import detached
 from treadle._tensor.tensor import Tensor
 from treadle.linalg._operands import adjoint, inexact, matrices, real_part, squared, squares
 

@@ -9,9 +9,10 @@ from typing import Any
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.linalg.solvers import Inverse
 from treadle._tensor import functions as tr
-from treadle._tensor.conversion import alias, asarray, cast, promote
+from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.functions.arguments import Operand, as_axis, as_matrices, integer
 from treadle._tensor.functions.primitives import moved, run, stretched, widened
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 from treadle.linalg._operands import squares
 

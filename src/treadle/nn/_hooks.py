@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from treadle._errors import ArgumentTypeError, GradientError, ShapeError
-from treadle._tensor import tape, trees, views
-from treadle._tensor.conversion import alias, asarray
+from treadle._tensor import trees, views
+from treadle._tensor.conversion import asarray
+from treadle._tensor.entries import record_results
 from treadle._tensor.functions import zeros_like
+from treadle._tensor.handles import alias
 from treadle._tensor.modes import RECORDING, TRACE
 from treadle._tensor.recording import Recording
 from treadle._tensor.tensor import Tensor
@@ -176,7 +178,7 @@ def _intercepted(items: Sequence[Any], edit: Callable[[Gradients], Gradients]) -
             )
         return edit(tuple(alias(found[n]) if n in found else None for n in range(len(parents))))
 
-    entries = tape.record_results(parents, len(items), pull)
+    entries = record_results(parents, len(items), pull)
     return [
         x if parent is None else views.share(Tensor(x._local()._node, x.device, entry), x, ())
         for x, parent, entry in zip(items, parents, entries, strict=True)

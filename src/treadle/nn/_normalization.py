@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import treadle as tr
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.dtypes import accumulator
-from treadle._tensor.conversion import detached
+from treadle._tensor.handles import detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn import functional, init
 from treadle.nn._layer import Functional, Layer, Sizes

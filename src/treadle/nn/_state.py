@@ -14,7 +14,8 @@ from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeE
 from treadle._graph.movement import full
 from treadle._tensor import tracing, views
 from treadle._tensor.autograd import no_grad, write_gradient
-from treadle._tensor.conversion import asarray, detached
+from treadle._tensor.conversion import asarray
+from treadle._tensor.handles import detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn._rollback import Rollback
 from treadle.nn._watching import attributes

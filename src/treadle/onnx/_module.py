@@ -11,8 +11,9 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import is_float
 from treadle._storage import Array
 from treadle._tensor import trees
-from treadle._tensor.conversion import alias, asarray
+from treadle._tensor.conversion import asarray
 from treadle._tensor.devices import beside
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 from treadle.nn import Module, Parameter
 from treadle.onnx import _boundary, _feeds

@@ -13,10 +13,11 @@ import treadle as tr
 from treadle._errors import ArgumentError, ArgumentTypeError
 from treadle._graph.dtypes import is_inexact
 from treadle._tensor import views
-from treadle._tensor.conversion import asarray, cast, detached
+from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.arguments import check_option
 from treadle._tensor.functions.calls import explain_functions, explained
 from treadle._tensor.functions.primitives import widened
+from treadle._tensor.handles import detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn._module import Module
 from treadle.nn._normalization import _BatchNorm

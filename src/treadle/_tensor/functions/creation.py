@@ -14,13 +14,14 @@ from treadle._graph.elementwise import Where
 from treadle._graph.shapes import broadcast_shapes, with_axis
 from treadle._graph.sizes import Size, greatest, same
 from treadle._tensor import conversion
-from treadle._tensor.conversion import alias, cast, literal
+from treadle._tensor.conversion import cast, literal
 from treadle._tensor.devices import Loose, choose_device
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, Sizes, as_matrices, as_shape, check_option, integer
 from treadle._tensor.functions.elementwise import floor
 from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import filled, iota, positions, reshaped, stretched
+from treadle._tensor.handles import alias, uploaded
 from treadle._tensor.tensor import Tensor
 
 # fmt: off
@@ -52,7 +53,7 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
         return x
     x._device = choose_device(None) if type(x.device) is Loose else x.device
     if x._device == "cuda":
-        x._node = conversion.uploaded(x._node)
+        x._node = uploaded(x._node)
     return x
 
 

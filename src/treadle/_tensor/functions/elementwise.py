@@ -10,11 +10,12 @@ from treadle._graph.complex_numbers import Complex, Part
 from treadle._graph.shapes import real_dtype
 from treadle._graph.sizes import Size
 from treadle._tensor import views
-from treadle._tensor.conversion import alias, asarray, cast, elementwise, promote
+from treadle._tensor.conversion import asarray, cast, elementwise, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, integer
 from treadle._tensor.functions.operands import beside
 from treadle._tensor.functions.primitives import filled, widened
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Number, Tensor
 
 # fmt: off

@@ -11,9 +11,10 @@ from treadle._graph.movement import Concat, Reshape, Slice, along
 from treadle._graph.reduction import Scan
 from treadle._graph.shapes import with_axis, with_rank
 from treadle._graph.sizes import counted, greatest, same, sliced
-from treadle._tensor import tape, views
-from treadle._tensor.conversion import alias, asarray, cast, promote
+from treadle._tensor import views
+from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
+from treadle._tensor.entries import Entry
 from treadle._tensor.functions.arguments import (
     Axes,
     Operand,
@@ -26,6 +27,7 @@ from treadle._tensor.functions.arguments import (
 )
 from treadle._tensor.functions.indexing import take
 from treadle._tensor.functions.primitives import checked, filled, flattened, narrowed, reshaped, stretched
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import read_sizes
 
@@ -78,7 +80,7 @@ def hstack(arrays: Iterable[Operand], /) -> Tensor:
     return joined(parts, min(parts[0].ndim - 1, 1))
 
 
-class _Partition(tape.Entry):
+class _Partition(Entry):
     """It holds no values, so it stays for a later `backward` from another of the parts."""
 
     __slots__ = ()
@@ -101,7 +103,7 @@ def _cut(x: Tensor, axis: int, cuts: Iterable[int]) -> list[Tensor]:
 
     partition = _Partition([x._local()._source()], pull)
     for number, part in enumerate(parts):
-        part._entry = tape.Entry([partition], lambda g, number=number: [{number: g}])  # type: ignore[misc]
+        part._entry = Entry([partition], lambda g, number=number: [{number: g}])  # type: ignore[misc]
     return parts
 
 

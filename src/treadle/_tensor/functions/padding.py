@@ -7,12 +7,13 @@ from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.movement import Update
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import counted, greatest, same, surely
-from treadle._tensor.conversion import alias, asarray
+from treadle._tensor.conversion import asarray
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, as_axis, check_option, integer
 from treadle._tensor.functions.elementwise import minimum
 from treadle._tensor.functions.joining import joined
 from treadle._tensor.functions.primitives import flipped, gathered, iota, moved, narrowed, stretched
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import read_sizes
 

@@ -8,9 +8,10 @@ from treadle._graph.movement import Broadcast, Iota, Region, Reshape, Slice, Tra
 from treadle._graph.node import Operation, Shape
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import counted, same, sliced
-from treadle._tensor.conversion import alias, cast, literal
+from treadle._tensor.conversion import cast, literal
 from treadle._tensor.dispatch import apply
 from treadle._tensor.evaluation import evaluate
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 
 

@@ -10,13 +10,14 @@ from treadle._graph.composites import ArgReduce
 from treadle._graph.elementwise import Where
 from treadle._graph.indexing import Scatter
 from treadle._graph.reduction import Scan
-from treadle._tensor.conversion import alias, asarray, cast, promote
+from treadle._tensor.conversion import asarray, cast, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, as_lines, check_option
 from treadle._tensor.functions.data_types import finfo
 from treadle._tensor.functions.indexing import take, unravel_index
 from treadle._tensor.functions.logic import isnan
 from treadle._tensor.functions.primitives import checked, filled, flattened, gathered, iota, reshaped
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 from treadle._tensor.tracing import read_sizes
 

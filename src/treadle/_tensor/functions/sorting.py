@@ -8,7 +8,7 @@ from treadle._graph.indexing import Scatter
 from treadle._graph.reduction import ArgSort, Sort
 from treadle._graph.shapes import real_dtype
 from treadle._graph.sizes import least
-from treadle._tensor.conversion import alias, asarray, promote
+from treadle._tensor.conversion import asarray, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Operand, as_axis, as_lines, integer
 from treadle._tensor.functions.elementwise import minimum, subtract
@@ -24,6 +24,7 @@ from treadle._tensor.functions.primitives import (
 )
 from treadle._tensor.functions.searching import searchsorted, sort_keys, true_positions
 from treadle._tensor.functions.statistics import cumulative_sum, diff
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 
 # fmt: off

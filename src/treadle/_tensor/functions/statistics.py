@@ -13,7 +13,7 @@ from treadle._graph.reduction import Combiner, Reduce, Scan
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import greatest, is_open, least, surely
 from treadle._tensor import loops
-from treadle._tensor.conversion import alias, asarray, cast, literal, promote
+from treadle._tensor.conversion import asarray, cast, literal, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis, as_lines, integer
 from treadle._tensor.functions.elementwise import exp, log, square
@@ -21,6 +21,7 @@ from treadle._tensor.functions.joining import joined
 from treadle._tensor.functions.logic import isfinite
 from treadle._tensor.functions.operands import beside, real
 from treadle._tensor.functions.primitives import filled, moved, narrowed, reshaped, stretched, widened
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 
 # fmt: off

@@ -7,9 +7,10 @@ from treadle._errors import ArgumentError, DTypeError, ShapeError
 from treadle._graph import dtypes
 from treadle._graph.node import Shape
 from treadle._graph.windows import Window
-from treadle._tensor.conversion import alias, cast, promote
+from treadle._tensor.conversion import cast, promote
 from treadle._tensor.functions.arguments import integers
 from treadle._tensor.functions.operands import beside
+from treadle._tensor.handles import alias
 from treadle._tensor.tensor import Tensor
 
 Sizes = int | Sequence[int]

@@ -6,8 +6,9 @@ from typing import Any
 from treadle import random
 from treadle._graph.node import Shape
 from treadle._tensor import functions as xp
-from treadle._tensor.conversion import alias, asarray, cast
+from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.arguments import as_axis
+from treadle._tensor.handles import alias
 from treadle._tensor.neural import activation
 from treadle._tensor.neural.common import is_zero, widen
 from treadle._tensor.tensor import Tensor

@@ -10,8 +10,9 @@ import numpy as np
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.sizes import greatest, is_open, least, sizes_in, surely
 from treadle._tensor import functions as xp
-from treadle._tensor.conversion import alias, asarray, cast
+from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.arguments import check_option
+from treadle._tensor.handles import alias
 from treadle._tensor.neural import blocks, pooling, resize, sampling, tables
 from treadle._tensor.neural.common import widen
 from treadle._tensor.neural.tables import ONE, Ratio, Table

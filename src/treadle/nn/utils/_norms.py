@@ -8,9 +8,10 @@ from typing import ClassVar
 import treadle as tr
 from treadle import random
 from treadle._errors import ArgumentError
-from treadle._tensor.conversion import cast, detached
+from treadle._tensor.conversion import cast
 from treadle._tensor.functions.arguments import as_axis
 from treadle._tensor.functions.primitives import widened
+from treadle._tensor.handles import detached
 from treadle._tensor.neural import weights
 from treadle._tensor.tensor import Tensor
 from treadle.nn._computed import Computed, stored_tensor

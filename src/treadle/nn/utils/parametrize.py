@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import treadle as tr
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError
 from treadle._tensor import views
-from treadle._tensor.conversion import detached
 from treadle._tensor.functions.calls import explain_functions
+from treadle._tensor.handles import detached
 from treadle._tensor.tensor import Tensor
 from treadle.nn._computed import Computed, cached, stored_tensor
 from treadle.nn._containers import ModuleDict, ModuleList

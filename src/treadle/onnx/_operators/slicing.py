@@ -7,8 +7,8 @@ from treadle import Tensor
 from treadle._errors import ArgumentError, ShapeError
 from treadle._graph.movement import along
 from treadle._graph.sizes import ceiling, counted, greatest, least
-from treadle._tensor.conversion import alias
 from treadle._tensor.functions.primitives import cropped
+from treadle._tensor.handles import alias
 from treadle.onnx._operators.common import (
     Integers,
     axes_of,
