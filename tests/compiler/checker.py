@@ -70,8 +70,10 @@ def check_plan(made):
             ready = storage.constant or storage in written or inherited or not example(storage.size)
             assert ready, f"step {position} reads what no step has written"
         written.update(step.writes)
-        fetched = {term.view for term in step.terms if term.kind == "fetch"}
-        for view in [*[store.view for store in step.stores], *[x for x in step.loads if x not in fetched]]:
+        # Data moves a fetch, and a right operand's last panel may be read only in part.
+        partial = {term.view for term in step.terms if term.kind == "fetch"}
+        partial.update(step.operands[1:] if step.kind in ("gemm", "chain") else ())
+        for view in [*[store.view for store in step.stores], *[x for x in step.loads if x not in partial]]:
             first, last = _reach(view)
             inside = first >= 0 and last < example(view.storage.size)
             assert inside or 0 in mapped(view.shape, example), f"step {position} reaches outside a storage"
