@@ -65,6 +65,9 @@ def regression(kernel, **attributes):
     ),
     *[regression(x) for x in ("LINEAR", "POLY", "RBF", "SIGMOID")],
     regression("RBF", one_class=1),
+    linear(normal(2, 2), [1, 2, 3], 3),
+    linear(normal(2, 3), [1, 2], 1),
+    ml("LinearRegressor", normal(2, 2), coefficients=listed(6), intercepts=listed(2), targets=2),
     ml("SVMRegressor", X, coefficients=listed(4), rho=[0.5], kernel_params=[0.0] * 3),
     *[
         microsoft("CDist", normal(5, 3, dtype=x), normal(7, 3, dtype=x), metric="euclidean")

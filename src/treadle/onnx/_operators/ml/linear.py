@@ -47,6 +47,11 @@ def _affine(x: Tensor, coefficients: Floats, intercepts: Floats, count: int) -> 
     return scores + _counted(intercepts, "intercepts", count) if intercepts else scores
 
 
+def _linear(x: Tensor, coefficients: Floats, intercepts: Floats, count: int) -> Tensor:
+    """onnxruntime passes over surplus coefficients, and the model of its tutorial has some."""
+    return _affine(x, coefficients[: count * as_rows(x).shape[1]], intercepts, count)
+
+
 @operator("ai.onnx.ml.LinearRegressor")
 def linear_regressor(
     x: Tensor,
@@ -56,7 +61,7 @@ def linear_regressor(
     post_transform: Transform = "NONE",
     targets: int = 1,
 ) -> Tensor:
-    return transformed(_affine(x, coefficients, intercepts, targets), post_transform)
+    return transformed(_linear(x, coefficients, intercepts, targets), post_transform)
 
 
 @operator("ai.onnx.ml.LinearClassifier")
@@ -71,8 +76,8 @@ def linear_classifier(
     post_transform: Transform = "NONE",
 ) -> tuple[AnyTensor, Tensor]:
     labels = listed("classlabels", classlabels_ints, classlabels_strings)
-    binary = labels.size == 2 and len(coefficients) == as_rows(x).shape[1]
-    scores = _affine(x, coefficients, intercepts, 1 if binary else labels.size)
+    binary = labels.size == 2 and (len(intercepts) == 1 or len(coefficients) == as_rows(x).shape[1])
+    scores = _linear(x, coefficients, intercepts, 1 if binary else labels.size)
     if binary:
         return chosen(labels, scores[:, 0] > 0), both_classes(scores, post_transform, is_probability=True)
     return chosen(labels, tr.argmax(scores, axis=1)), transformed(scores, post_transform)
