@@ -15,6 +15,9 @@ from treadle.onnx._strings import STRING
 from treadle.onnx._values import NARROW, type_name
 
 
+REDECLARE = "; if the file declares it wrongly, give Runner the shape in `inputs`"
+
+
 def check_names(given: Collection[str], known: Mapping[str, Declaration], required: Iterable[str]) -> None:
     given, required = dict.fromkeys(given), list(required)
     if unknown := [name for name in given if name not in known]:
@@ -104,7 +107,7 @@ def check_shape(declared: Declaration, shape: tuple[int, ...], *, exact: bool) -
         return
     if fits(declared.shape, shape):
         return
-    remedy = "" if exact else "; if the file declares it wrongly, give Runner the shape in `inputs`"
+    remedy = "" if exact else REDECLARE
     if fits(declared.shape, (1, *shape)):
         remedy = "; add the batch axis, as in x[None]"
     elif len(shape) > 2 and fits(declared.shape, (shape[0], shape[-1], *shape[1:-1])):

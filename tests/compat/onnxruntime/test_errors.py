@@ -60,6 +60,11 @@ def test_a_standard_feature_that_treadle_lacks_is_not_implemented():
         load(ours, "g (complex64[2] x) => (complex64[2] y) { y = Identity(x) }")
 
 
+def test_a_wrong_shape_gets_no_advice_that_only_a_runner_could_follow():
+    with pytest.raises(ValueError, match=r"got shape \[2, 3\]$"):
+        CASES["another size"][1](ours)
+
+
 def test_a_session_works_after_a_failed_run(ort):
     session = load(ort, "g (float[2, 2] x, int64[N] i) => (float[N, 2] y) { y = Gather(x, i) }")
     with pytest.raises(statuses(ort)["InvalidArgument"]):

@@ -20,6 +20,7 @@ from treadle._errors import (
 )
 from treadle.compat.onnxruntime import _exceptions as theirs
 from treadle.compat.onnxruntime._exceptions import recast
+from treadle.onnx._feeds import REDECLARE
 from treadle.onnx._model import Graph, Node
 from treadle.onnx._operators import registry
 
@@ -90,7 +91,7 @@ def missing_inputs(graph: Graph, feeds: Mapping[str, Any]) -> ArgumentError | No
 
 
 def of_running(error: TreadleError, graph: Graph, feeds: Mapping[str, Any]) -> TreadleError:
-    message = str(error)
+    message = str(error).removesuffix(REDECLARE)  # a session has no such argument
     if isinstance(error, theirs.Status):
         return error
     if isinstance(error, UnsupportedError):
@@ -111,4 +112,4 @@ def of_running(error: TreadleError, graph: Graph, feeds: Mapping[str, Any]) -> T
         if message.startswith(f"input {name!r} ") and not isinstance(feed, np.ndarray):
             return recast(error, theirs.Fail if feed is None else theirs.CallError)
     misfit = isinstance(error, DTypeError | ShapeError)
-    return theirs.InvalidArgument._saying(error) if misfit else recast(error, theirs.InvalidArgument)
+    return theirs.InvalidArgument._saying(message) if misfit else recast(error, theirs.InvalidArgument)
