@@ -69,10 +69,11 @@ class Program:
         self.graph, self.lexicon = graph, Lexicon(graph.strings)
         self._steps: list[_Step] = []
         live = {declared.name for declared in graph.outputs}
-        for node in reversed(graph.nodes):
-            last = {name for name in (*node.reads, *node.outputs) if name and name not in live}
-            live |= last
-            self._steps.append(_Step(node, last))
+        with self.lexicon.run():  # for the nodes that are tried on a sample
+            for node in reversed(graph.nodes):
+                last = {name for name in (*node.reads, *node.outputs) if name and name not in live}
+                live |= last
+                self._steps.append(_Step(node, last))
         self._steps.reverse()
 
     def __call__(self, given: Mapping[str, Value], weights: Weights = Weight.value) -> list[Value]:
@@ -144,6 +145,11 @@ class _Step:
                 (self._late if isinstance(value, Weight) else self._keywords)[name] = value
         if self._operator.signature.wants_site:
             self._keywords["site"] = registry.Site(node.opset, len(node.outputs))
+        if self._operator.sample:
+            try:
+                self._call([self._operator.sample()], {}, Weight.value)
+            except (TreadleError, *MISFITS) as error:
+                raise FormatError(f"{node} cannot be built: {error}") from None
 
     def apply(self, values: dict[str, Value], weights: Weights) -> None:
         node = self._node

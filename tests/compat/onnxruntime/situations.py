@@ -167,6 +167,9 @@ SITUATIONS = {
         "DLPack of a list": lambda ort: ort.OrtValue.from_dlpack([1]),
     },
     "Fail": {
+        "a malformed tree": lambda ort: load(
+            ort, body("y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_nodeids = [0]>(x)")
+        ),
         "no external data": lambda ort: ort.InferenceSession(with_external_data()),
         "short external data": lambda ort: ort.InferenceSession(with_external_data(b"1234")),
         "an unknown operator of Microsoft's": lambda ort: load(ort, body("y = com.microsoft.Absent(x)")),

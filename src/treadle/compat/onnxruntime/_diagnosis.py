@@ -59,7 +59,7 @@ def of_structure(error: TreadleError, graph: onnx.GraphProto) -> TreadleError:
 def of_operators(error: TreadleError, graph: Graph) -> TreadleError:
     """The graph cannot be made ready to run."""
     if isinstance(error, FormatError):
-        return recast(error, theirs.InvalidGraph)
+        return recast(error, theirs.Fail if "cannot be built" in str(error) else theirs.InvalidGraph)
     if not isinstance(error, UnsupportedError):  # such as an output that is not found
         return recast(error, theirs.InvalidArgument)
     kinds = {_fault(node) for node in _nodes(graph) if not node.body}

@@ -43,6 +43,7 @@ class Operator:
     since: int
     needs: Extra | None
     forwards: Callable[..., Any] | None
+    sample: Callable[[], Any] | None
 
     @property
     def signature(self) -> Signature:
@@ -54,7 +55,11 @@ OPERATORS: dict[str, list[Operator]] = {}
 
 
 def operator(
-    *names: str, since: int = 1, needs: Extra | None = None, forwards: Callable[..., Any] | None = None
+    *names: str,
+    since: int = 1,
+    needs: Extra | None = None,
+    forwards: Callable[..., Any] | None = None,
+    sample: Callable[[], Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Register the definition that holds from opset `since` until a later one is registered.
 
@@ -65,11 +70,12 @@ def operator(
     The annotations are checked before the call. A model is refused at load if it gives an input that is
     annotated `None`, or an attribute outside its `Literal`. A function with `**keywords` names the one that
     it `forwards` them to. A name outside the default domain starts with its domain and a dot.
+    `sample` makes an input that fits any sound node. The function is tried on it at load.
     """
 
     def register(function: Function) -> Function:
         for name in names:
-            OPERATORS.setdefault(name, []).append(Operator(function, since, needs, forwards))
+            OPERATORS.setdefault(name, []).append(Operator(function, since, needs, forwards, sample))
         return function
 
     return register

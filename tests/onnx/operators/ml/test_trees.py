@@ -225,7 +225,6 @@ def test_two_classes_with_weights_of_their_own_give_the_likelier_label():
     (stump(normal(2, 1), nodes_truenodeids=[9, 0, 0]), "node 9 of tree 0, and there is none"),
     (stump(normal(2, 1), target_treeids=[0, 1]), "node 2 of tree 1, and there is none"),
     (stump(normal(2, 1), nodes_nodeids=[0, 1, 1]), "more than one node 1"),
-    (stump(normal(2, 1), nodes_featureids=[1, 0, 0]), "read feature 1, but X has only 1"),
     (stump(normal(2, 1), nodes_featureids=[-1, 0, 0]), "a feature is numbered -1"),
     (stump(normal(2, 1), target_ids=[0, 1]), "a target or class is numbered 1"),
     (stump(normal(2, 1), nodes_values=[0.5]), r"nodes_\* must have one length, not \[1, 3\]"),
@@ -240,5 +239,10 @@ def test_two_classes_with_weights_of_their_own_give_the_likelier_label():
     (newer(rows(), ["LT"], [1], [-1], [-2], tree_roots=[1]), "a root is numbered 1"),
     (newer(rows(), ["MEMBER"], [0], [-1], [-2]), "0 sets, for 1 tests"),
 )
-def test_refuses(node, message):
-    node.check_refused(message)
+def test_a_malformed_ensemble_is_refused_at_load(node, message):
+    with pytest.raises(tr.TreadleError, match=message):
+        tr.Runner(node.model)
+
+
+def test_too_few_features_are_refused():
+    stump(normal(2, 1), nodes_featureids=[1, 0, 0]).check_refused("read feature 1, but X has only 1")

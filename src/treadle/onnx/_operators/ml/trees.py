@@ -10,8 +10,10 @@ from treadle import Tensor
 from treadle._errors import ArgumentError, FormatError
 from treadle._graph.dtypes import DType
 from treadle._graph.forest import UNSCORED, Aggregate
+from treadle._graph.node import placeholder
 from treadle._storage import Array
 from treadle._tensor.conversion import cast
+from treadle._tensor.devices import ANY
 from treadle.onnx._operators.common import integer
 from treadle.onnx._operators.ml.common import (
     Floats,
@@ -34,6 +36,11 @@ Function = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 _KINDS: dict[str, Aggregate] = {"AVERAGE": "add", "SUM": "add", "MIN": "minimum", "MAX": "maximum"}
 _LEAF = -1
 _MODES = {"LEAF": _LEAF} | {f"BRANCH_{mode.name}": mode.value for mode in Mode if mode != Mode.MEMBER}
+
+
+def _no_rows() -> Tensor:
+    """With every feature that a tree may read."""
+    return Tensor(placeholder((0, (1 << 31) - 1), tr.float32), ANY)
 
 
 def _prepared(x: Tensor, site: Site, read: Callable[[], Trees]) -> tuple[Tensor, Ensemble]:
@@ -66,7 +73,7 @@ def _with_base(scores: Tensor, base: Array) -> Tensor:
     return scores + constant(base, scores.dtype) if len(base) else scores
 
 
-@operator("ai.onnx.ml.TreeEnsemble", since=5)
+@operator("ai.onnx.ml.TreeEnsemble", since=5, sample=_no_rows)
 def tree_ensemble(
     x: Tensor,
     *,
@@ -193,7 +200,7 @@ def _finder(trees: Array, ids: Array) -> Callable[[Array, Array], Array]:
     return find
 
 
-@operator("ai.onnx.ml.TreeEnsembleRegressor", forwards=_listed_trees)
+@operator("ai.onnx.ml.TreeEnsembleRegressor", forwards=_listed_trees, sample=_no_rows)
 def tree_regressor(
     x: Tensor,
     *,
@@ -219,7 +226,7 @@ def tree_regressor(
     return cast(transformed(scores, post_transform), tr.float32)
 
 
-@operator("ai.onnx.ml.TreeEnsembleClassifier", forwards=_listed_trees)
+@operator("ai.onnx.ml.TreeEnsembleClassifier", forwards=_listed_trees, sample=_no_rows)
 def tree_classifier(
     x: Tensor,
     *,
