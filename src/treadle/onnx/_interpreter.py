@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,6 +82,10 @@ class Program:
         for step in self._steps:
             step.apply(values, weights)
         return [values[declared.name] for declared in self.graph.outputs]
+
+    def sites(self) -> Iterator[registry.Site]:
+        """Of the nodes that have one, at any depth."""
+        return (site for step in self._steps for site in step.sites())
 
     def __reduce__(self) -> tuple[type[Program], tuple[Graph]]:
         return Program, (self.graph,)
@@ -175,6 +179,13 @@ class _Step:
         # A value that nothing refers to any more is not stored when a segment ends.
         for name in self._last_uses:
             del values[name]
+
+    def sites(self) -> Iterator[registry.Site]:
+        for inner in (self._body, *self._late.values()):
+            if isinstance(inner, Program):
+                yield from inner.sites()
+        if "site" in self._keywords:
+            yield self._keywords["site"]
 
     def _typed_body(self, inputs: list[Value]) -> Program:
         assert self._typed_bodies is not None

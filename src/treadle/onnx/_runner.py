@@ -155,6 +155,16 @@ class Runner:
             staged, arrays, state = self._check(feeds, self._state)
             return staged.profile(*arrays, state=state)
 
+    def _profile_again(self, feeds: Mapping[str, Any]) -> list[StepReport]:
+        """The profile of a run that has just been made. Later runs draw what they would have without it."""
+        generators = [x.state["generator"] for x in self._open().sites() if "generator" in x.state]
+        before = [generator.state_dict() for generator in generators]
+        try:
+            return self.profile(feeds)
+        finally:
+            for generator, state in zip(generators, before, strict=True):
+                generator.load_state_dict(state)
+
     def input(self, name: str) -> Array:
         """The runner's own buffer for an input: zeros at first, then what was last written or fed."""
         graph = self._open().graph

@@ -149,6 +149,25 @@ def test_a_profile_is_a_chrome_trace(ort):
     assert len(runs) == 2
 
 
+@pytest.mark.parametrize("seed", ["", "<seed = 3.0>"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "RandomUniformLike{}(x)",
+        "If(c) <then_branch = t () => (float[] a) {{ a = RandomNormalLike{}(x) }},"
+        " else_branch = e () => (float[] b) {{ b = Identity(x) }}>",
+    ],
+)
+def test_profiling_changes_no_draws(call, seed, tmp_path):
+    def series(**settings):
+        ours.set_seed(5)
+        text = f"g (float[N, 2] x, bool c) => (float[] y) {{ y = {call.format(seed)} }}"
+        session = load(ours, text, configured(ours, profile_file_prefix=str(tmp_path / "p"), **settings))
+        return [session.run(None, {"x": X, "c": np.array(True)})[0] for _ in range(3)]
+
+    assert_array_equal(series(enable_profiling=True), series())
+
+
 def test_a_profile_that_is_never_ended_is_written_with_its_session(ort, tmp_path):
     load(ort, options=configured(ort, enable_profiling=True)).run(None, {"x": X})
     (path,) = tmp_path.iterdir()

@@ -7,7 +7,7 @@ import os
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -115,13 +115,15 @@ class Engine:
         options: RunOptions | None,
         places: Sequence[Array | None],
     ) -> Any:
-        start, check = time.perf_counter(), options._check if options else lambda: None
-        check()
-        with Change(STOP, check):
+        profile, check = self.profile, options._check if options else lambda: None
+        # Profiled runs take turns, or one would repeat the draws that another's profile takes back.
+        with runner._turn() if profile else nullcontext(), Change(STOP, check):
+            check()
+            start = time.perf_counter()
             results = runner._run_into(feeds, places) if places else runner.run(feeds)
-        check()
-        if profile := self.profile:
-            profile.add_run(start, time.perf_counter() - start, runner.profile(feeds))
+            check()
+            if profile:
+                profile.add_run(start, time.perf_counter() - start, runner._profile_again(feeds))
         return results
 
     def converted(self, feeds: Mapping[str, Any]) -> dict[str, Any]:

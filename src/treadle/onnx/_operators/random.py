@@ -15,10 +15,9 @@ from treadle.onnx._values import Strings
 
 def source(seed: float | None, site: Site) -> Any:
     """Where a node's draws come from: the shared generator, or with a seed one of the node's own."""
-    if seed is None:
-        return tr.random
     with untraced():  # or each run of the plan would seed it again
-        return site.state.setdefault("generator", tr.random.Generator(int(np.float32(seed).view(np.uint32))))
+        own = None if seed is None else tr.random.Generator(int(np.float32(seed).view(np.uint32)))
+        return site.state.setdefault("generator", own or tr.random._shared)
 
 
 @operator("RandomUniform")
