@@ -50,6 +50,9 @@ def decoded(bare: Any) -> Any:
         return list(map(decoded, bare))
     if isinstance(bare, Entries):
         keys, values = decoded(bare.keys).tolist(), decoded(bare.values)
+        if keys != sorted(keys):  # as onnxruntime gives them, whose clients read `values()` by position
+            order = sorted(range(len(keys)), key=keys.__getitem__)
+            keys, values = sorted(keys), values[..., order]
         maps = [dict(zip(keys, row)) for row in np.atleast_2d(values).tolist()]  # noqa: B905  # it is hot
         return maps if values.ndim == 2 else maps[0]
     if not isinstance(bare, dict):
