@@ -43,4 +43,13 @@ def test_inputs_and_outputs_are_described_as_by_the_original(inputs, output, nod
 
 def test_the_metadata_is_the_originals():
     theirs, metadata = (load(ort).get_modelmeta() for ort in (onnxruntime, ours))
-    assert vars(metadata) == {name: getattr(theirs, name) for name in dir(theirs) if name[0] != "_"}
+    names = [name for name in dir(theirs) if name[0] != "_"]
+    assert [getattr(metadata, name) for name in names] == [getattr(theirs, name) for name in names]
+
+
+def test_a_client_may_change_what_it_is_told(ort):
+    session = load(ort)
+    session.get_inputs()[0].shape[0] = session.get_outputs()[0].shape[0] = 1
+    session.get_modelmeta().custom_metadata_map["names"] = ["cat"]
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == ["N", 2]
+    assert session.get_modelmeta().custom_metadata_map == {}

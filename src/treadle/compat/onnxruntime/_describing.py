@@ -27,7 +27,15 @@ Axes = list[int | str | None]
 class NodeArg:
     name: str
     type: str
-    shape: Axes
+    _shape: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> Axes:
+        """A new list, since clients write their batch size into it."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,12 @@ class ModelMetadata:
     description: str
     graph_description: str
     version: int
-    custom_metadata_map: dict[str, str]
+    _entries: dict[str, str]
+
+    @property
+    def custom_metadata_map(self) -> dict[str, str]:
+        """A new dict, since clients parse its values in place."""
+        return dict(self._entries)
 
 
 class Description:
@@ -142,7 +155,7 @@ def _argument(value: ValueInfoProto) -> NodeArg:
         x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else _text(x.dim_param) or None
         for x in _dims(value)
     ]
-    return NodeArg(_text(value.name), _type_name(value.type), shape)
+    return NodeArg(_text(value.name), _type_name(value.type), tuple(shape))
 
 
 def _merged(declared: ValueInfoProto, inferred: ValueInfoProto, names: set[str]) -> NodeArg:
@@ -155,7 +168,7 @@ def _merged(declared: ValueInfoProto, inferred: ValueInfoProto, names: set[str])
         shape = found
     else:
         shape = list(map(_merged_axis, theirs.shape, found)) if len(found) == len(theirs.shape) else []
-    return NodeArg(theirs.name, ours.type if "undefined" in theirs.type else theirs.type, shape)
+    return NodeArg(theirs.name, ours.type if "undefined" in theirs.type else theirs.type, tuple(shape))
 
 
 def _merged_axis(declared: int | str | None, inferred: int | str | None) -> int | str | None:
