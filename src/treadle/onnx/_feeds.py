@@ -14,7 +14,6 @@ from treadle.onnx._model import Declaration
 from treadle.onnx._strings import STRING
 from treadle.onnx._values import NARROW, type_name
 
-
 REDECLARE = "; if the file declares it wrongly, give Runner the shape in `inputs`"
 
 

@@ -167,6 +167,9 @@ SITUATIONS = {
         "DLPack of a list": lambda ort: ort.OrtValue.from_dlpack([1]),
     },
     "Fail": {
+        "an integer divided by zero": lambda ort: load(
+            ort, "g (int64[N] x) => (int64[N] y) { y = Div(x, x) }"
+        ).run(None, {"x": np.arange(2)}),
         "a malformed tree": lambda ort: load(
             ort, body("y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_nodeids = [0]>(x)")
         ),

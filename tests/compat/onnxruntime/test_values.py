@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from onnx import TensorProto
 
 import treadle as tr
-from tests.compat.onnxruntime.situations import SEQUENCE, X, load, sequence, value
+from tests.compat.onnxruntime.situations import ADD, SEQUENCE, X, load, sequence, value
 from treadle._storage import memory
 from treadle.compat import onnxruntime as ours
 
@@ -200,6 +200,31 @@ def test_probabilities_come_as_a_list_of_dicts(ort, labels, key, keys):
     assert (described.type, described.shape) == (f"seq(map({key},tensor(float)))", [])
     assert (y.data_type(), y.is_tensor(), y.is_tensor_sequence()) == (described.type, False, False)
     assert session.run(None, {"x": X}) == [[dict(zip(keys, row, strict=True)) for row in X.tolist()]]
+
+
+@pytest.mark.parametrize("labels", ["int64s = [7, -5]", 'strings = ["b", "B"]'])
+def test_the_keys_of_a_dict_come_in_ascending_order(ort, labels):
+    session = load(ort, f"g (float[N, 2] x) => (y) {{ y = ai.onnx.ml.ZipMap<classlabels_{labels}>(x) }}")
+    assert [list(row.values()) for row in session.run(None, {"x": X})[0]] == [[2, 1], [4, 3]]
+
+
+def test_a_list_of_floats_may_hold_gaps_and_numerals(ort):
+    assert_array_equal(load(ort, ADD).run(None, {"x": [[None, "1.5"]]})[0], [[np.nan, 3.5]])
+
+
+def test_the_native_session_and_binding_can_be_called(ort):
+    session, y = load(ort), np.zeros_like(X)
+    native, options = session._sess, ort.RunOptions()
+    assert [x.name for x in native.inputs_meta + native.outputs_meta] == ["x", "y"]
+    assert_array_equal(native.run(["y"], {"x": X}, options)[0], X)
+    assert_array_equal(native.run_with_ort_values({"x": value(ort)._ortvalue}, ["y"], options)[0].numpy(), X)
+    device = ort.OrtDevice.make("cpu", 0)._get_c_device()
+    for binding in session.io_binding()._iobinding, ort.capi._pybind_state.SessionIOBinding(native):
+        y[...] = 0
+        binding.bind_input("x", device, np.float32, X.shape, X.ctypes.data)
+        binding.bind_output("y", device, np.float32, X.shape, y.ctypes.data)
+        native.run_with_iobinding(binding, options)
+        assert_array_equal(y, X)
 
 
 def test_a_dict_is_fed(ort):

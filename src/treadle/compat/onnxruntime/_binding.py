@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from treadle._errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle._storage import Array
-from treadle.compat.onnxruntime._devices import get_ort_device_type, require_cpu
+from treadle.compat.onnxruntime._devices import OrtDevice, get_ort_device_type, require_cpu
 from treadle.compat.onnxruntime._elements import as_given, at_address
 from treadle.compat.onnxruntime._exceptions import CallError, Status
 from treadle.compat.onnxruntime._options import RunOptions
@@ -109,8 +109,10 @@ class IOBinding:
         return [as_given(copy.deepcopy(value._content)) for value in self._outputs.values()]
 
     @property
-    def _iobinding(self) -> Self:
-        return self
+    def _iobinding(self) -> SessionIOBinding:
+        native = SessionIOBinding.__new__(SessionIOBinding)
+        native.__dict__ = self.__dict__
+        return native
 
     def _run(self, options: RunOptions | None) -> None:
         if not (names := list(self._outputs)):
@@ -147,6 +149,25 @@ class IOBinding:
         return [
             x if type(x) is np.ndarray and x.flags.carray and id(x) not in shared else None for x in outputs
         ]
+
+
+class SessionIOBinding(IOBinding):
+    """onnxruntime's native class, which takes a device in place of its type and number."""
+
+    def bind_input(self, name: str, source: Array | OrtDevice, *memory: Any) -> None:  # type: ignore[override]
+        if isinstance(source, OrtDevice):
+            require_cpu(source)
+            super().bind_input(name, "cpu", 0, *memory)
+        else:
+            self.bind_cpu_input(name, source)
+
+    def bind_output(self, name: str, device: OrtDevice, *memory: Any) -> None:  # type: ignore[override]
+        if memory:
+            require_cpu(device)
+        super().bind_output(name, "cpu", 0, *memory)
+
+    def get_outputs(self) -> OrtValueVector:
+        return self.get_outputs_as_ortvaluevector()
 
 
 def _overlapping(arrays: Sequence[Array]) -> set[int]:

@@ -33,6 +33,7 @@ _CHECKS_ITS_INPUTS = """
     Split StringNormalizer TfIdfVectorizer Tile Transpose"""
 """onnxruntime's kernels for these, and for those of other domains, mostly answer misfit inputs with
 InvalidArgument. The others just Fail, but for the mistakes below."""
+_FEED_ERRORS = ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 _CHECKS_ONLY = {"Conv": "a window of", "Slice": "may not hold 0"}
 
 
@@ -86,7 +87,7 @@ def missing_inputs(graph: Graph, feeds: Mapping[str, Any]) -> ArgumentError | No
     """This alone is checked in onnxruntime's Python, and so is a plain ValueError."""
     needed = [x.name for x in graph.required_inputs if "optional" not in x.containers]
     if missing := [name for name in needed if name not in feeds]:
-        return ArgumentError(f"Required inputs ({missing}) are missing from the feed, which has {[*feeds]}")
+        return ArgumentError(f"Required inputs ({missing}) are missing from input feed ({[*feeds]}).")
     return None
 
 
@@ -104,7 +105,7 @@ def of_running(error: TreadleError, graph: Graph, feeds: Mapping[str, Any]) -> T
     if isinstance(error, BoundsError):  # from a kernel, which does not know its node
         indexing = {x.operator for x in _nodes(graph) if x.operator.startswith(("Gather", "Scatter"))}
         return recast(error, theirs.Fail if indexing == {"GatherElements"} else theirs.InvalidArgument)
-    if not isinstance(error, ArgumentError | ArgumentTypeError | DTypeError | ShapeError):
+    if not isinstance(error, _FEED_ERRORS) or message.startswith("Div or Mod"):
         return recast(error, theirs.Fail)
     if "not found" in message and (missing := missing_inputs(graph, feeds)):
         return missing

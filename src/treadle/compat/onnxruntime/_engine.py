@@ -24,7 +24,7 @@ from treadle.compat.onnxruntime._elements import GIVEN_AS_BITS
 from treadle.compat.onnxruntime._exceptions import ModelLoadCanceled
 from treadle.compat.onnxruntime._options import RunOptions, SessionOptions
 from treadle.compat.onnxruntime._profiling import Profile
-from treadle.compat.onnxruntime._values import OrtValue
+from treadle.compat.onnxruntime._values import OrtValue, OrtValueVector
 from treadle.onnx import Runner
 from treadle.onnx._files import Source
 from treadle.onnx._loading import model_of
@@ -127,13 +127,13 @@ class Engine:
         return results
 
     def converted(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Without OrtValues. A list is cast to integers or strings, even where a Runner would refuse."""
+        """Without OrtValues. A list is cast to the input's type, even where a Runner would refuse."""
         if not isinstance(feeds, Mapping):
             raise ArgumentTypeError(f"run takes a dict from names to arrays, not {type(feeds).__name__}")
         plain = {name: x._content if isinstance(x, OrtValue) else x for name, x in feeds.items()}
         for name, feed in plain.items():
             declared = self.inputs.get(name) if isinstance(feed, list) else None
-            if declared and not declared.containers and np.dtype(declared.dtype).kind in "biuO":
+            if declared and not declared.containers and np.dtype(declared.dtype).kind in "biufO":
                 with suppress(OverflowError, TypeError, ValueError):  # the Runner says what is wrong
                     np.shape(feed)  # a ragged list would make an array of lists
                     plain[name] = np.array(feed, declared.dtype)
@@ -144,6 +144,18 @@ class Engine:
             return OrtValue._of(result)
         types = {x.name: x.type for x in self.description.outputs}
         return OrtValue._of(result, types.get(name, "seq(tensor(undefined))"))
+
+    # Clients reach through a session for these, which onnxruntime's native one has.
+    inputs_meta = property(lambda self: list(self.description.inputs))
+    outputs_meta = property(lambda self: list(self.description.outputs))
+    overridable_initializers = property(lambda self: list(self.description.initializers))
+    model_meta = property(lambda self: self.description.metadata)
+
+    def run_with_ort_values(
+        self, feeds: Mapping[str, OrtValue], names: Sequence[str] | None, options: RunOptions | None = None
+    ) -> OrtValueVector:
+        results = self.run(names, feeds, options)
+        return OrtValueVector(map(self.value, names or self.names, results))
 
     def run_with_iobinding(self, binding: IOBinding, options: RunOptions | None = None) -> None:
         binding._run(options)

@@ -3,7 +3,7 @@
 # ruff: noqa: F403
 from treadle.compat.onnxruntime import _environment
 from treadle.compat.onnxruntime._absent import stand_in
-from treadle.compat.onnxruntime._binding import IOBinding
+from treadle.compat.onnxruntime._binding import IOBinding, SessionIOBinding
 from treadle.compat.onnxruntime._describing import ModelMetadata, NodeArg
 from treadle.compat.onnxruntime._devices import (
     OrtAllocatorType,
@@ -29,8 +29,6 @@ from treadle.compat.onnxruntime._options import (
 )
 from treadle.compat.onnxruntime._session import InferenceSession, OrtEpAssignedNode, OrtEpAssignedSubgraph
 from treadle.compat.onnxruntime._values import OrtValue, copy_tensors
-
-SessionIOBinding = IOBinding
 
 _ABSENT = {
     "Feed an adapter's weights as inputs of the model": "AdapterFormat LoraAdapter",

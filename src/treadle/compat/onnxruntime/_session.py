@@ -80,8 +80,7 @@ class Session:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        results = self._sess.run(output_names, input_dict_ort_values, run_options)
-        return list(map(self._sess.value, output_names or self._sess.names, results))
+        return list(self._sess.run_with_ort_values(input_dict_ort_values, output_names, run_options))
 
     def run_with_ortvaluevector(
         self,
