@@ -168,3 +168,26 @@ def test_numpy_arrays_are_refused_by_name(module):
         module.set_params({"fc_weight": np.eye(2)}, {})
     with pytest.raises(tr.TreadleError, match=r"'data'.*convert with nd\.array"):
         module.symbol.eval(data=np.eye(2))
+
+
+@pytest.mark.parametrize("name", ["AdaDelta", "AdaGrad", "Adam", "Ftrl", "NAG", "RMSProp", "SGD", "Signum"])
+def test_the_one_plan_of_fit_follows_the_optimizers_own_update(module, name):
+    class Stepwise(getattr(mx.optimizer, name)):
+        pass
+
+    def retune(event):
+        event.locals["self"]._optimizer.wd += 0.1 * (event.nbatch == 1)
+
+    weights = []
+    for kind in (Stepwise, Stepwise.__base__):
+        schedule = mx.lr_scheduler.FactorScheduler(1, 0.7, base_lr=0.3)
+        trained = mx.mod.Module(module.symbol)
+        trained.fit(
+            mx.io.NDArrayIter(np.arange(16).reshape(8, 2) / 9, np.arange(8) % 2, batch_size=2),
+            optimizer=kind(lr_scheduler=schedule, rescale_grad=0.5, clip_gradient=0.2),
+            arg_params={"fc_weight": mx.nd.eye(2)},
+            batch_end_callback=retune,
+            num_epoch=1,
+        )
+        weights.append(trained.get_params()[0]["fc_weight"].asnumpy())
+    np.testing.assert_allclose(*weights, rtol=1e-5)

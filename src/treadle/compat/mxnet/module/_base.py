@@ -58,6 +58,15 @@ class BaseModule(Partial):
         self.forward(data_batch, is_train=True)
         self.backward()
 
+    def _train_on(self, data_batch: Any) -> None:
+        self.forward_backward(data_batch)
+        self.update()
+
+    def _is_customized(self, kind: type) -> bool:
+        """Whether a program has replaced a part of the step that `kind` defines."""
+        parts = "forward", "backward", "forward_backward", "update"
+        return any(x in vars(self) or getattr(type(self), x) is not getattr(kind, x) for x in parts)
+
     def set_params(
         self,
         arg_params: Any,
@@ -178,8 +187,7 @@ class BaseModule(Partial):
                 if monitor is not None:
                     monitor.tic()
                 self.prepare(data_batch)
-                self.forward_backward(data_batch)
-                self.update()
+                self._train_on(data_batch)
                 self._measure(eval_metric, data_batch)
                 if monitor is not None:
                     monitor.toc_print()

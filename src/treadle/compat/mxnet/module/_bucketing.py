@@ -98,6 +98,12 @@ class BucketingModule(BaseModule):
         self._switched(data_batch)._expect_backward()
         super().forward_backward(data_batch)
 
+    def _train_on(self, data_batch: Any) -> None:
+        if self._is_customized(BucketingModule):
+            super()._train_on(data_batch)
+        else:
+            self._switched(data_batch)._train_on(data_batch)
+
     def install_monitor(self, mon: Any) -> None:
         self._monitor = mon
         for module in self._buckets.values():

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
-from treadle.compat._engine import ArgumentError, PathLike, ShapeError
+import treadle as tr
+from treadle.compat._engine import ArgumentError, PathLike, Replayed, ShapeError
 from treadle.compat.mxnet import autograd, io, model
 from treadle.compat.mxnet import kvstore as stores
 from treadle.compat.mxnet import ndarray as nd
@@ -16,6 +17,7 @@ from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_li
 from treadle.compat.mxnet.context import usable
 from treadle.compat.mxnet.initializer import InitDesc
 from treadle.compat.mxnet.module._base import SLOW_SGD, UNIFORM, BaseModule
+from treadle.compat.mxnet.module._updating import Update
 from treadle.compat.mxnet.module.executor_group import DataParallelExecutorGroup, described
 from treadle.compat.mxnet.ndarray._calls import require_array
 from treadle.compat.mxnet.symbol import Symbol, _running
@@ -62,6 +64,7 @@ class Module(BaseModule):
         self._label_shapes: Any = None  # which scripts pass back to `bind`
         self._loaded: tuple[model.Arrays, model.Arrays] = {}, {}
         """The parameters, until it is bound."""
+        self._updating: tuple[Any, Update, Replayed] | None = None
         self._states_file: str | None = None
 
     data_names = property(lambda self: self._data_names)
@@ -238,7 +241,8 @@ class Module(BaseModule):
         self._require("load_optimizer_states", optimizer=True)
         self._kvstore.load_optimizer_states(fname)
 
-    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+    def _fitted_to(self, data_batch: Any) -> Any:
+        """Take the shapes of a batch, and give it as one batch if it came in parts."""
         group = self._group("forward")
         if isinstance(data_batch, list):
             parts = ([getattr(x, kind, None) or () for x in data_batch] for kind in ("data", "label"))
@@ -251,7 +255,10 @@ class Module(BaseModule):
         label = _like(named, getattr(data_batch, "label", None) or ())
         if data != group.data_shapes or (label and label != group.label_shapes):
             group.reshape(data, label)
-        group.forward(data_batch, is_train)
+        return data_batch
+
+    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+        self._group("forward").forward(self._fitted_to(data_batch), is_train)
 
     def _expect_backward(self) -> None:
         self._group("forward_backward").execs[0]._backward_follows = True
@@ -264,12 +271,38 @@ class Module(BaseModule):
     def backward(self, out_grads: Any = None) -> None:
         self._group("backward").backward(out_grads)
 
-    def update(self) -> None:
+    def _update(self) -> tuple[Update, Replayed]:
         self._require("update", optimizer=True)
         executor = self._exec_group.execs[0]
-        names = [name for name in self._param_names if executor.grad_dict[name] is not None]
-        indices = [self._indices.setdefault(name, len(self._indices)) for name in names]
-        self._updater(indices, [executor.grad_dict[x] for x in names], [executor.arg_dict[x] for x in names])
+        if self._updating is None or self._updating[0] != (executor, self._updater):
+            names = [name for name in self._param_names if executor.grad_dict[name] is not None]
+            indices = [self._indices.setdefault(name, len(self._indices)) for name in names]
+            gradients, weights = (
+                [arrays[x] for x in names] for arrays in (executor.grad_dict, executor.arg_dict)
+            )
+            update = Update(self._updater, indices, gradients, weights)
+            self._updating = (executor, self._updater), update, Replayed(update.repeatable)
+        return self._updating[1:]
+
+    def update(self) -> None:
+        update, replayed = self._update()
+        if update.is_steady():
+            with tr.no_grad():
+                replayed()
+        else:
+            self._updater(update.indices, update.gradients, update.weights)
+
+    def _train_on(self, data_batch: Any) -> None:
+        """One plan takes the whole step, unless Python has to see its parts."""
+        executor, (update, _) = self._exec_group.execs[0], self._update()
+        watched = (
+            executor._stepwise or executor._watcher or self.inputs_need_grad or self._is_customized(Module)
+        )
+        if watched or not update.is_steady():
+            super()._train_on(data_batch)
+        else:
+            self._exec_group.load(self._fitted_to(data_batch))
+            executor._train(update.repeatable)
 
     def get_outputs(self, merge_multi_context: bool = True) -> Any:
         return self._group("get_outputs").get_outputs(merge_multi_context)

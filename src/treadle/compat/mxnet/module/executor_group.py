@@ -14,8 +14,9 @@ from treadle.compat.mxnet.base import as_list
 from treadle.compat.mxnet.context import Context
 from treadle.compat.mxnet.io import DataDesc
 from treadle.compat.mxnet.symbol import Symbol, _running
-from treadle.compat.mxnet.symbol._executor import Executor, store
+from treadle.compat.mxnet.symbol._executor import Executor
 from treadle.compat.mxnet.symbol._nodes import ancestry, labels
+from treadle.compat.mxnet.symbol._passes import store
 
 __all__ = ["DataParallelExecutorGroup"]
 
@@ -109,12 +110,15 @@ class DataParallelExecutorGroup(Partial):
         arg_params.update({name: self._executor.arg_dict[name].detach().copy() for name in self.param_names})
         aux_params.update({name: x.detach().copy() for name, x in self._executor.aux_dict.items()})
 
-    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+    def load(self, data_batch: Any) -> None:
         given = zip(self.label_names, getattr(data_batch, "label", None) or (), strict=False)
         with autograd.pause():
             for name, x in [*zip(self.data_names, data_batch.data, strict=True), *given]:
                 if (array := self._executor.arg_dict.get(name)) is not None:
                     store(array, nd.array(x, dtype=array.dtype)._tensor)
+
+    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+        self.load(data_batch)
         self._executor.forward(self.for_training if is_train is None else is_train)
 
     def backward(self, out_grads: Any = None) -> None:

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import treadle as tr
 from treadle import Tensor, random
-from treadle.compat._engine import ArgumentError, Shape, views
+from treadle.compat._dtypes import FLOATS
+from treadle.compat._engine import ArgumentError, Shape
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.base import MisfitError, MXNetError, as_list
-from treadle.compat.mxnet.context import Context, device_of, placed
+from treadle.compat.mxnet.context import Context, device_of
 from treadle.compat.mxnet.ndarray._calls import require_array
 from treadle.compat.mxnet.symbol import _running
 from treadle.compat.mxnet.symbol._nodes import Node
-from treadle.compat.mxnet.symbol._passes import Graph, Passes, Taped, Tensors, needs_values
+from treadle.compat.mxnet.symbol._passes import Graph, Passes, Taped, Tensors, needs_values, store
 
 if TYPE_CHECKING:
     from treadle.compat.mxnet.symbol._symbol import Symbol
@@ -25,12 +26,9 @@ if TYPE_CHECKING:
 Arrays = dict[str, nd.NDArray]
 
 
-def store(array: nd.NDArray, value: Tensor) -> None:
-    """Write a value of any shape. The array keeps its handle where it can, since plans hold that."""
-    if (array.shape, array._tensor.dtype) != (value.shape, value.dtype) and views.is_shared(array._tensor):
-        array._tensor, array._memory = placed(value.copy(), array.context), None
-    else:
-        array._assign(value)
+def _fits(seed: Tensor, output: nd.NDArray) -> bool:
+    """Nothing reads the gradient of integers."""
+    return seed.size == output.size or output._tensor.dtype not in FLOATS
 
 
 class Executor(Partial):
@@ -54,7 +52,8 @@ class Executor(Partial):
         self.outputs = [
             nd.NDArray(tr.zeros((1,) if shape is None else shape, dtype), ctx) for shape, dtype in outputs
         ]
-        self._passes = Passes(Graph(symbol._heads, arguments | states, list(requests)))
+        wanted = {name: (gradients[name], request) for name, request in requests.items()}
+        self._passes = Passes(Graph(symbol._heads, arguments | states, wanted))
         self._stepwise = needs_values(symbol._heads)
         self._watcher: _running.Watcher | None = None
         self._only_inputs: Sequence[str] | None = None
@@ -63,7 +62,7 @@ class Executor(Partial):
         """Whether a `backward` without gradients is expected. One plan then makes both passes."""
         self._trained = False
         self._ahead: Taped | Tensors | None = None
-        self._draws: dict[str, int] | None = None
+        self._draws: dict[str, int] = random.get_state()
 
     @property
     def output_dict(self) -> Arrays:
@@ -83,6 +82,14 @@ class Executor(Partial):
         else:
             results = self._passes.run(self._trained, True, None)[0]
         self._backward_follows &= not is_train
+        return self._present(results)
+
+    def _train(self, update: Callable[[], None]) -> None:
+        """`forward`, `backward` and then `update`."""
+        self._trained, self._ahead, self._draws = True, None, random.get_state()
+        self._present(self._passes.train(update))
+
+    def _present(self, results: Tensors) -> list[nd.NDArray]:
         with autograd.pause():
             for array, result in zip(self.outputs, results, strict=True):
                 store(array, result)
@@ -96,13 +103,14 @@ class Executor(Partial):
             require_array("backward", x)._tensor for x in ([] if out_grads is None else as_list(out_grads))
         ]
         shapes = [x.shape for x in self.outputs]
-        if [x.size for x in seeds] != list(map(math.prod, shapes[: len(seeds)])):
+        if len(seeds) > len(shapes) or not all(map(_fits, seeds, self.outputs)):
             raise MisfitError(f"backward: gradients of shapes {[x.shape for x in seeds]} do not fit {shapes}")
-        seeds = [x.detach().reshape(shape) for x, shape in zip(seeds, shapes, strict=False)]
+        seeds = [
+            x.detach().reshape(y.shape) if x.size == y.size else tr.zeros(y.shape)
+            for x, y in zip(seeds, self.outputs, strict=False)
+        ]
         if not self._requests:
             return
-        if self._draws is None:
-            raise MXNetError("backward: call forward first")
         if isinstance(self._ahead, Taped):
             gradients = self._ahead.gradients(seeds)
         elif self._ahead is None or seeds:
@@ -110,11 +118,7 @@ class Executor(Partial):
         else:
             gradients = self._ahead
         self._backward_follows = not seeds
-        with autograd.pause():
-            for (name, request), gradient in zip(self._requests.items(), gradients, strict=True):
-                array = self.grad_dict[name]
-                gradient = tr.astype(gradient, array._tensor.dtype, copy=False)
-                store(array, array._tensor + gradient if request == "add" else gradient)
+        self._passes.graph.deliver(gradients)
         tr.eval([self.grad_dict[name]._tensor for name in self._requests])
 
     def _recomputed(self, seeds: Tensors, draws: dict[str, int]) -> Any:

@@ -19,9 +19,11 @@ from treadle.compat._engine import (
     recording,
     tracing,
     version,
+    views,
 )
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet._modes import taping
+from treadle.compat.mxnet.context import placed
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.symbol import _running
 from treadle.compat.mxnet.symbol._nodes import Output, ancestry, labels
@@ -36,6 +38,14 @@ _SMALL = 32
 def needs_values(heads: Sequence[Output]) -> bool:
     """Whether Python must see the values, so that no plan can stand for the graph."""
     return any(x.operator in _NEEDS_VALUES or any(map(needs_values, x.bodies)) for x in ancestry(heads))
+
+
+def store(array: NDArray, value: Tensor) -> None:
+    """Write a value of any shape. The array keeps its handle where it can, since plans hold that."""
+    if (array.shape, array._tensor.dtype) != (value.shape, value.dtype) and views.is_shared(array._tensor):
+        array._tensor, array._memory = placed(value.copy(), array.context), None
+    else:
+        array._assign(value)
 
 
 class Taped(NamedTuple):
@@ -57,8 +67,8 @@ class Taped(NamedTuple):
 class Graph:
     heads: Sequence[Output]
     arrays: Mapping[str, NDArray]
-    wanted: Sequence[str]
-    """The variables that get gradients."""
+    wanted: Mapping[str, tuple[NDArray, str]]
+    """The variables that get gradients, each with its array and whether to "write" or "add"."""
     seeds: Tensors = field(default_factory=list)
     """The gradients that arrive at the first heads."""
 
@@ -88,6 +98,18 @@ class Graph:
             tr.eval(results)
         return results
 
+    def deliver(self, gradients: Tensors) -> None:
+        with autograd.pause():
+            for (array, request), gradient in zip(self.wanted.values(), gradients, strict=True):
+                gradient = tr.astype(gradient, array._tensor.dtype, copy=False)
+                store(array, array._tensor + gradient if request == "add" else gradient)
+
+    def train(self, update: Callable[[], None]) -> Tensors:
+        outputs, gradients = self.run(True, True, 0)
+        self.deliver(gradients)
+        update()
+        return outputs
+
 
 class Passes:
     def __init__(self, graph: Graph) -> None:
@@ -95,6 +117,7 @@ class Passes:
         self._plans: dict[tuple[Any, ...], Callable[[], Any]] = {}
         nodes = ancestry(graph.heads)
         self._small, self._unread = len(nodes) < _SMALL, labels(nodes)
+        self._training: tuple[Callable[[], None], Callable[[], Any]] | None = None
         self._frozen: tuple[list[object], Staged] | None = None
 
     def run(self, trains: bool, writes: bool, seeds: Sequence[Tensor] | None, once: bool = True) -> Any:
@@ -114,6 +137,13 @@ class Passes:
                 if tracing.is_tracing() or (is_new and once and self._small)
                 else self._plans[key]()
             )
+
+    def train(self, update: Callable[[], None]) -> Any:
+        """Both passes and the update as one plan, which gives the outputs."""
+        if self._training is None or self._training[0] != update:
+            self._training = update, Replayed(functools.partial(self.graph.train, update))
+        with autograd.pause(True), tr.no_grad():
+            return self._training[1]()
 
     def predict(self, inputs: Collection[str], device: str) -> Tensors:
         """With all but the `inputs` as constants, which are folded and packed once, and for any sizes."""
