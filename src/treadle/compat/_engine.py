@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from treadle import Tensor, zeros_like
+from treadle import Tensor, astype, zeros_like
 from treadle import _limits as limits
 from treadle._errors import (
     MISFITS,
@@ -102,6 +102,19 @@ def keep_on_tape(result: Tensor, inputs: Sequence[Tensor]) -> None:
     """Record a result that has no derivative, as one whose gradient is zero."""
     if not result.requires_grad and any(parents := [x._local()._source() for x in inputs]):
         result._entry = Entry(parents, lambda gradient: [None] * len(inputs))
+
+
+def watch(leaf: Tensor, wanted: bool) -> None:
+    """Set `requires_grad`, even on integers."""
+    leaf._requires_grad = wanted
+
+
+def standing_for(value: Tensor, source: Tensor) -> Tensor:
+    """`value`, whose gradient is cast and passed to `source`. Either may hold integers."""
+    value, parent, dtype = value._local(), source._local()._source(), source.dtype
+    if parent is None or not RECORDING.get():
+        return value
+    return Tensor(value._node, value.device, tape.Entry([parent], lambda gradient: [astype(gradient, dtype)]))
 
 
 def leaf_gradients(seeded: Sequence[tuple[Tensor, Tensor]], retain: bool) -> Mapping[Tensor, Tensor]:

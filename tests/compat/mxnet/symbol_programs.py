@@ -269,7 +269,83 @@ def key_values(mx):
     return out
 
 
-SCRIPTS = [names, inference, executors, chained, bucketing, array_flow, custom, key_values]
+def operators(mx):
+    """With gradients."""
+
+    def call(F, square, wide, image, sequence):
+        linalg, definite = F.linalg, F.linalg.syrk(square) + F.linalg.makediag(F.ones((2, 3)))
+        factor, upper = linalg.potrf(definite), linalg.potrf(definite, lower=False)
+        found = [
+            factor,
+            upper,
+            linalg.potri(factor),
+            linalg.potri(upper, lower=False),
+            linalg.inverse(square),
+        ]
+        found += [linalg.trsm(factor, wide, alpha=2), linalg.trsm(upper, square, True, True, False)]
+        found += [*linalg.gelqf(wide), *linalg.syevd(definite), linalg.det(square), linalg.slogdet(square)[1]]
+        found += [linalg.extracttrian(square, x) for x in (-1, 0, 1)] + [linalg.makediag(wide, -1)]
+        found += [linalg.maketrian(square, 0, False), F.contrib.quadratic(wide, 1, 2, 3)]
+        found += [
+            F.contrib.round_ste(wide * 3),
+            F.contrib.sign_ste(wide),
+            wide * (wide * 3).astype("int32").astype("float32"),
+        ]
+        found += [F.Correlation(image, image * image, 3, 2, 2, 2, 1, x) for x in (True, False)]
+        scores = F.contrib.interleaved_matmul_encdec_qk(wide.reshape(2, 3, 4), sequence, heads=2)
+        return [*found, F.contrib.interleaved_matmul_encdec_valatt(sequence, scores, heads=2)]
+
+    return recorded(mx, call, (2, 3, 3), (2, 3, 4), (1, 2, 8, 9), (5, 3, 8))
+
+
+def summaries(mx):
+    nd, x = mx.nd, mx.nd.array([[0, 0.5, 1], [2, 3, 4]])
+    found = [
+        *nd.histogram(x, 4, (0, 3)),
+        *nd.histogram(x, nd.array([0.5, 1, 4])),
+        nd.contrib.index_array(x, axes=(-1, 0)),
+    ]
+    found += [
+        nd.all_finite(x),
+        nd.multi_all_finite(x, 1 / x, num_arrays=2),
+        nd.multi_sum_sq(x, x + 1, num_arrays=2),
+    ]
+    found += [nd.contrib.allclose(x, x + 1e-9).asnumpy().ravel()]
+    found += [nd.fill_element_0index(x, nd.array([7, 8]), nd.array([2, 0])), nd.array(3).shape]
+    found += [nd.ravel_multi_index(nd.array([[5, -1, 1], [1, 1, 9]]), shape=(3, 4))]
+    return [*found, nd.unravel_index(nd.array([12, 17, -1, -6]), shape=(3, 4))]
+
+
+def odd_gradients(mx):
+    """At NaN, and of integers."""
+    nd, found = mx.nd, []
+    activations = [partial(nd.LeakyReLU, act_type=x) for x in ("leaky", "elu")] + [
+        partial(nd.Activation, act_type="relu")
+    ]
+    cases = [(f, nd.array([np.nan, -1, 0, 1], dtype=x)) for f in activations for x in ("float32", "float64")]
+    for function, x in [*cases, (lambda x: (x * x)[1:3].sum(), nd.arange(4, dtype="int32"))]:
+        x.attach_grad()
+        with mx.autograd.record():
+            y = function(x)
+        y.backward()
+        found += [y, x.grad]
+    return found
+
+
+def update_operators(mx):
+    found, counts = [], {"signsgd": 0, "signum": 1, "nag_mom": 1, "ftrl": 2, "ftml": 3, "rmsprop": 1}
+    for name, count in {**counts, "rmspropalex": 3, "mp_sgd_mom": 2}.items():
+        arrays = [mx.nd.array(values(name + str(n), 4) / 4 + 0.5 * (n > 1)) for n in range(2 + count)]
+        if name.startswith("mp"):
+            arrays[:2] = [x.astype("float16") for x in arrays[:2]]
+        options = {"t": 2} if name == "ftml" else {"momentum": 0.5} if "m" in name[-1] else {}
+        getattr(mx.nd, f"{name}_update")(*arrays, out=arrays[0], lr=0.1, wd=0.2, rescale_grad=2, **options)
+        found += arrays
+    return found
+
+
+SCRIPTS = [operators, summaries, odd_gradients, update_operators]
+SCRIPTS += [names, inference, executors, chained, bucketing, array_flow, custom, key_values]
 PROGRAMS = {program.__name__: program for program in SCRIPTS}
 PROGRAMS.update({kind: partial(unrolling, kind) for kind in CELLS})
 PROGRAMS.update(sgd=partial(fitting, "sgd", {"learning_rate": 0.1, "momentum": 0.9}))

@@ -178,6 +178,20 @@ def test_writes_reach_a_shared_numpy_array(name):
     assert_array_equal(source, x.asnumpy())
 
 
+def test_a_shared_array_sees_writes_through_another_numpy_view():
+    source = np.zeros((2, 3), np.float32)
+    other = source.view()
+    x = nd.from_numpy(source)
+    row, before = x[1], x + 0
+    for value, read in enumerate([lambda: row[2], lambda: x[:, 2][1], lambda: x.sum(), lambda: x[1, 2]], 1):
+        other[1, 2] = value
+        assert read().asscalar() == value
+    other[0, 0] = 5
+    row += 1
+    assert x.asnumpy().tolist() == source.tolist() == [[5, 0, 0], [1, 1, 5]]
+    assert not before.asnumpy().any()
+
+
 def test_only_a_contiguous_array_is_shared_and_only_on_request():
     source = np.zeros((2, 3), np.float32).T
     with pytest.raises(ValueError, match="zero_copy=False"):

@@ -113,3 +113,9 @@ def test_the_gradient_checks_catch_a_wrong_gradient():
         tools.check_numeric_gradient(X * mx.sym.BlockGrad(X), location, rtol=1e-2)
     with pytest.raises(AssertionError):
         tools.check_consistency([X * X, X * mx.sym.BlockGrad(X)], [{"ctx": mx.cpu(), "x": (9,)}] * 2)
+
+
+@pytest.mark.parametrize(("narrow", "chosen"), [(False, np.float32), (True, np.float16)])
+def test_a_multicast_brings_only_floats_to_one_dtype(narrow, chosen):
+    graph = mx.sym.amp_multicast(*map(mx.sym.var, "abc"), num_outputs=3, cast_narrow=narrow)
+    assert graph.infer_type("float16", "float32", "int32")[1] == [chosen, chosen, np.int32]

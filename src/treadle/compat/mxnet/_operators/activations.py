@@ -7,8 +7,9 @@ from typing import Literal
 import treadle as tr
 import treadle.nn.functional as F
 from treadle import Tensor, random
-from treadle.compat._engine import along, as_axes, as_axis, widened
+from treadle.compat._engine import along, as_axes, as_axis, is_taped, tracing, widened
 from treadle.compat.mxnet._modes import is_training
+from treadle.compat.mxnet._operators.arithmetic import held
 from treadle.compat.mxnet._operators.table import (
     ALL,
     FIRST,
@@ -20,11 +21,19 @@ from treadle.compat.mxnet._operators.table import (
     require,
     vectors,
 )
-from treadle.compat.mxnet._operators.unary import softsign
+from treadle.compat.mxnet._operators.unary import relu, softsign
 from treadle.compat.mxnet.base import MXNetError
 
+
+def _relu(x: Tensor) -> Tensor:
+    """MXNet's float32 kernel turns NaN into 0. An exported model has ONNX's own operator."""
+    if tracing.is_exporting():
+        return F.relu(x)
+    return tr.where(x > 0, x, 0) if x.dtype == tr.float32 else relu(x)
+
+
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": F.relu,
+    "relu": _relu,
     "sigmoid": tr.sigmoid,
     "tanh": tr.tanh,
     "softrelu": lambda x: tr.logaddexp(x, 0.0),
@@ -35,6 +44,13 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 @operator("Activation", alike=ALL)
 def activate(data: Tensor, *, act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]) -> Tensor:
     return _ACTIVATIONS[act_type](data)
+
+
+def _passing_nan(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """In MXNet's float32 kernels, the slope at NaN is 1."""
+    if x.dtype != tr.float32 or not is_taped(x):
+        return function(x)
+    return tr.where(tr.isnan(x), x, function(held(x, tr.isnan(x))))
 
 
 def _leaky(x: Tensor, slope: Tensor | float) -> Tensor:
@@ -55,7 +71,7 @@ def leaky_relu(
 ) -> Tensor:
     match act_type:
         case "elu":
-            return F.elu(data, slope)
+            return _passing_nan(data, lambda x: F.elu(x, slope))
         case "selu":
             return F.selu(data)
         case "gelu":
@@ -70,7 +86,7 @@ def leaky_relu(
             return _leaky(data, random.uniform(lower_bound, upper_bound, data.shape, data.dtype))
         case "rrelu":
             return _leaky(data, (lower_bound + upper_bound) / 2)
-    return _leaky(data, slope)
+    return _passing_nan(data, lambda x: _leaky(x, slope))
 
 
 def _scores(data: Tensor, temperature: float | None, dtype: DType | None) -> Tensor:

@@ -1,13 +1,12 @@
 """Operators that take positions from an array, which may hold them as floats."""
 
-import math
 from collections.abc import Callable
 from typing import Literal
 
 import treadle as tr
 import treadle.nn.functional as F
 from treadle import Tensor
-from treadle.compat._engine import as_axis, as_index
+from treadle.compat._engine import along, arithmetic, as_axis, as_index
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
 from treadle.compat.mxnet._operators.table import (
     FIRST,
@@ -113,19 +112,45 @@ def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     return data[(*[slice(None)] * as_axis("axis", axis, data.ndim), index != 0)]
 
 
-def _closed(shape: Ints) -> Ints:
-    """A first size of -1 has room for any index."""
-    return (2**62 // max(math.prod(shape[1:]), 1), *shape[1:]) if shape[:1] == (-1,) else shape
-
-
 @operator("ravel_multi_index", "_ravel_multi_index")
 def ravel_multi_index(data: Tensor, *, shape: Ints) -> Tensor:
-    return tr.astype(tr.ravel_multi_index(whole(data), _closed(shape)), data.dtype)
+    """As in MXNet, neither this nor its inverse checks a range."""
+    require(len(data) == len(shape), lambda: f"shape {shape} needs {len(shape)} rows of indices")
+    total, *others = whole(data)
+    for index, extent in zip(others, shape[1:], strict=True):
+        total = total * extent + index
+    return tr.astype(total, data.dtype)
 
 
 @operator("unravel_index", "_unravel_index")
 def unravel_index(data: Tensor, *, shape: Ints) -> Tensor:
-    return tr.astype(tr.stack(tr.unravel_index(whole(data), _closed(shape))), data.dtype)
+    require(shape and min(shape[1:], default=1) > 0, f"only the first size of {shape} may be open")
+    rows = [whole(data)]
+    for extent in shape[:0:-1]:
+        quotient = arithmetic.divide(rows[0], extent)
+        rows[:1] = quotient, rows[0] - quotient * extent
+    return tr.astype(tr.stack(rows), data.dtype)
+
+
+@operator("_contrib_index_array")
+def index_array(data: Tensor, *, axes: Ints | None = None) -> Tensor:
+    """The coordinates of each element, along a new last axis."""
+    chosen = [as_axis("axes", x, data.ndim) for x in (range(data.ndim) if axes is None else axes)]
+    grids = [tr.broadcast_to(along(tr.arange(data.shape[x]), x, data.ndim), data.shape) for x in chosen]
+    return tr.stack(grids, -1) if grids else tr.zeros((*data.shape, 0), tr.int64)
+
+
+@operator("_scatter_set_nd", mixed=True, alike=FIRST)
+def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Ints = ()) -> Tensor:
+    result = lhs.copy()
+    result[_coordinates(indices, lhs.shape)] = rhs.reshape(*indices.shape[1:], *lhs.shape[len(indices) :])
+    return result
+
+
+@operator("fill_element_0index", mixed=True, alike=FIRST)
+def fill_each_row(lhs: Tensor, mhs: Tensor, rhs: Tensor) -> Tensor:
+    """`mhs` has the values, and `rhs` their columns."""
+    return tr.where(whole(rhs)[:, None] == tr.arange(lhs.shape[1]), tr.astype(mhs[:, None], lhs.dtype), lhs)
 
 
 def _lengths(given: Arguments) -> dict[str, ShapeRule]:

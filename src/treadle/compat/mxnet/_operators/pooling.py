@@ -73,3 +73,34 @@ def pool(
     if p_value != 1:  # a root has no finite slope at zero
         sums = tr.where(sums == 0, 0, _ROOTS[p_value](tr.where(sums == 0, 1, sums)))
     return tr.astype(sums, data.dtype)
+
+
+@operator("Correlation")
+def correlation(
+    data1: Tensor,
+    data2: Tensor,
+    *,
+    kernel_size: int = 1,
+    max_displacement: int = 1,
+    stride1: int = 1,
+    stride2: int = 1,
+    pad_size: int = 0,
+    is_multiply: bool = True,
+) -> Tensor:
+    """A channel for each displacement, with the mean product or distance of two patches."""
+    require(data1.ndim == 4 and data1.shape == data2.shape, "needs two batches of images of one shape")
+    require(kernel_size % 2 and stride2 > 0, "kernel_size must be odd, and the strides positive")
+    first, second = (tr.pad(x, [(0, 0), (0, 0), *[(pad_size, pad_size)] * 2]) for x in (data1, data2))
+    height, width = (size - 2 * max_displacement for size in first.shape[2:])
+    require(min(height, width) >= kernel_size, "the displacement and the kernel do not fit in the images")
+    starts = (
+        tr.arange(-(max_displacement // stride2), max_displacement // stride2 + 1) * stride2
+        + max_displacement
+    )
+    rows, columns = (starts[:, None] + tr.arange(size) for size in (height, width))
+    moved = tr.take(tr.take(second, columns, axis=3), rows, axis=2).swapaxes(3, 4)
+    fixed = first[:, :, None, None, max_displacement:, max_displacement:][..., :height, :width]
+    terms = tr.mean(fixed * moved if is_multiply else abs(fixed - moved), 1).reshape(
+        len(data1), -1, height, width
+    )
+    return pool(terms, kernel=(kernel_size,) * 2, stride=(stride1,) * 2, pool_type="avg")

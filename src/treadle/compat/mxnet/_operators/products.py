@@ -114,20 +114,37 @@ def khatri_rao(*args: Tensor) -> Tensor:
     return result
 
 
-def _by_head(projections: Tensor, heads: int) -> Tensor:
-    """From `[time, batch, heads * 3 * size]` to `[3, batch * heads, time, size]`."""
+def _by_head(projections: Tensor, heads: int, count: int) -> Tensor:
+    """From `[time, batch, heads * count * size]` to `[count, batch * heads, time, size]`."""
     require(projections.ndim == 3, lambda: f"shape {projections.shape} is not [time, batch, features]")
     time, batch, _ = projections.shape
-    return projections.reshape(time, batch * heads, 3, -1).transpose(2, 1, 0, 3)
+    return projections.reshape(time, batch * heads, count, -1).transpose(2, 1, 0, 3)
+
+
+def _scores(queries: Tensor, keys: Tensor) -> Tensor:
+    return tr.astype(_attention.scores(queries, keys, _attention.default_scale(queries)), queries.dtype)
+
+
+def _attended(attention: Tensor, projections: Tensor, heads: int, count: int) -> Tensor:
+    mixed = _attention.mix(attention, _by_head(projections, heads, count)[-1])
+    return mixed.swapaxes(0, 1).reshape(attention.shape[1], projections.shape[1], -1)
 
 
 @operator("_contrib_interleaved_matmul_selfatt_qk")
 def attention_scores(queries_keys_values: Tensor, *, heads: int) -> Tensor:
-    queries, keys, _ = _by_head(queries_keys_values, heads)
-    return tr.astype(_attention.scores(queries, keys, _attention.default_scale(queries)), queries.dtype)
+    return _scores(*_by_head(queries_keys_values, heads, 3)[:2])
 
 
 @operator("_contrib_interleaved_matmul_selfatt_valatt")
 def attended_values(queries_keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
-    mixed = _attention.mix(attention, _by_head(queries_keys_values, heads)[2])
-    return mixed.swapaxes(0, 1).reshape(*queries_keys_values.shape[:2], -1)
+    return _attended(attention, queries_keys_values, heads, 3)
+
+
+@operator("_contrib_interleaved_matmul_encdec_qk")
+def cross_attention_scores(queries: Tensor, keys_values: Tensor, *, heads: int) -> Tensor:
+    return _scores(_by_head(queries, heads, 1)[0], _by_head(keys_values, heads, 2)[0])
+
+
+@operator("_contrib_interleaved_matmul_encdec_valatt")
+def cross_attended_values(keys_values: Tensor, attention: Tensor, *, heads: int) -> Tensor:
+    return _attended(attention, keys_values, heads, 2)

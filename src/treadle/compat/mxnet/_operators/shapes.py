@@ -7,8 +7,9 @@ from typing import Literal
 import treadle as tr
 from treadle import FormatError, Tensor
 from treadle.compat._engine import as_axes, as_axis, blocks, limits
+from treadle.compat.mxnet._modes import is_np_shape
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
-from treadle.compat.mxnet._operators.table import Bounds, Ints, operator, require
+from treadle.compat.mxnet._operators.table import FIRST, Bounds, Ints, operator, require
 from treadle.compat.mxnet.base import MXNetError
 
 KEEP, INFER, KEEP_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
@@ -101,7 +102,9 @@ def _narrowed(data: Tensor, axis: int, start: int, stop: int | None) -> Tensor:
 
 
 def _filled(result: Tensor, data: Tensor) -> Tensor:
-    require(result.size, lambda: f"the slice holds none of the elements of shape {data.shape}")
+    require(
+        result.size or is_np_shape(), lambda: f"the slice holds none of the elements of shape {data.shape}"
+    )
     return result
 
 
@@ -112,6 +115,19 @@ def slice_(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Te
         lambda: f"begin {begin}, end {end} and step {step} differ in length",
     )
     return _filled(data[tuple(slice(*bounds) for bounds in zip_longest(begin, end, step))], data)
+
+
+@operator("_slice_assign", "_crop_assign", alike=FIRST)
+def assign_slice(lhs: Tensor, rhs: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
+    result = lhs.copy()
+    result[tuple(slice(*bounds) for bounds in zip_longest(begin, end, step))] = rhs
+    return result
+
+
+@operator("_slice_assign_scalar", "_crop_assign_scalar", alike=FIRST)
+def fill_slice(data: Tensor, *, scalar: float = 0, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
+    value = tr.full((), scalar_as(scalar, data.dtype), data.dtype)
+    return assign_slice(data, value, begin=begin, end=end, step=step)
 
 
 @operator("slice_axis")
@@ -210,6 +226,7 @@ def broadcast_like(
 ) -> Tensor:
     if lhs_axes is None and rhs_axes is None:
         return tr.broadcast_to(lhs, rhs.shape)
+    require(lhs_axes and rhs_axes, "lhs_axes and rhs_axes must both name axes")
     sizes = tuple(rhs.shape[as_axis("rhs_axes", axis, rhs.ndim)] for axis in rhs_axes or ())
     return broadcast_axis(lhs, axis=lhs_axes or (), size=sizes)
 
@@ -221,19 +238,19 @@ def image_shape(data: Tensor) -> Ints:
 
 @operator("depth_to_space")
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
-    image_shape(data)
+    require(all(image_shape(data)), "the image has no elements")
     return blocks.depth_to_space("data", data, block_size, interleaved=True)
 
 
 @operator("space_to_depth")
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
-    image_shape(data)
+    require(all(image_shape(data)), "the image has no elements")
     return blocks.space_to_depth("data", data, block_size, interleaved=True)
 
 
 @operator("diag")
 def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    return tr.diag(data, k) if data.ndim == 1 else tr.diagonal(data, k, axis1, axis2)
+    return tr.diag(data, k) if data.ndim == 1 else _filled(tr.diagonal(data, k, axis1, axis2), data)
 
 
 @operator("Crop")

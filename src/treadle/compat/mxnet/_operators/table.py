@@ -18,8 +18,10 @@ from treadle.compat._engine import (
     Schema,
     UnsupportedError,
     beside,
+    is_taped,
     printable,
     sizes,
+    standing_for,
 )
 from treadle.compat.mxnet._modes import is_np_shape
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, as_mxnet_error
@@ -163,12 +165,37 @@ class Operator(Schema):
                 names = " and ".join(sorted(map(str, found)))
                 raise MXNetError(f"the inputs are {names}, but need one dtype; cast with astype")
             with beside(x.device for x in given):
-                result = self.function(*inputs, **parsed)
+                results = _listed(self.function(*inputs, **parsed))
+                if given and is_taped_integer(*given[: 1 if self.mixed else None]) and not self.supplied:
+                    results = self._with_gradients(results, inputs, parsed)
         except TraceError:
             raise
         except TreadleError as error:
             raise as_mxnet_error(self.name, error) from error
-        return [with_axis(x) for x in ([result] if isinstance(result, Tensor) else result)]
+        return results
+
+    def _with_gradients(
+        self, results: list[Tensor], inputs: Sequence[Any], parsed: Arguments
+    ) -> list[Tensor]:
+        """In MXNet integers have gradients too: those that floats would have, truncated."""
+        if self.states or self.name in ("Cast", "Custom"):
+            return results
+        floats = [
+            as_float(x) if x is not None and not (self.mixed and n) else x for n, x in enumerate(inputs)
+        ]
+        return list(map(standing_for, results, _listed(self.function(*floats, **parsed))))
+
+
+def _listed(result: Any) -> list[Tensor]:
+    return [with_axis(x) for x in ([result] if isinstance(result, Tensor) else result)]
+
+
+def is_taped_integer(*tensors: Tensor) -> bool:
+    return tensors[0].dtype.kind in "iu" and is_taped(*tensors)
+
+
+def as_float(x: Tensor) -> Tensor:
+    return standing_for(tr.astype(x.detach(), tr.float64), x)
 
 
 def with_axis(x: Tensor) -> Tensor:

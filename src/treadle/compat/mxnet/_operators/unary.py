@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import treadle as tr
 import treadle.nn.functional as F
 from treadle import Tensor
 from treadle.compat._dtypes import FLOATS
-from treadle.compat._engine import is_taped, rounded_once
+from treadle.compat._engine import is_taped, rounded_once, standing_for
 from treadle.compat.mxnet._operators import special
 from treadle.compat.mxnet._operators.arithmetic import held, typed_as
+from treadle.compat.mxnet._operators.shapes import numbered_outputs
 from treadle.compat.mxnet._operators.table import ALL, DType, operator
 
 Unary = Callable[[Tensor], Tensor]
@@ -34,7 +36,7 @@ def _round_down(x: Tensor) -> Tensor:
     return tr.where(x - below <= above - x, below, above)
 
 
-def _relu(x: Tensor) -> Tensor:
+def relu(x: Tensor) -> Tensor:
     """Its slope at NaN is NaN."""
     return F.relu(x) * tr.where(tr.isnan(x), x.detach(), 1) if is_taped(x) else F.relu(x)
 
@@ -85,9 +87,11 @@ _FUNCTIONS: dict[str, Unary] = {
     "arctanh": tr.atanh,
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
-    "relu": _relu,
+    "relu": relu,
     "sigmoid": tr.sigmoid,
     "softsign": softsign,
+    "_contrib_round_ste": lambda x: standing_for(_round_away(x), x),
+    "_contrib_sign_ste": lambda x: standing_for(tr.sign(x), x),
     "_contrib_isnan": tr.isnan,
     "_contrib_isinf": tr.isinf,
     "_contrib_isfinite": tr.isfinite,
@@ -107,7 +111,27 @@ for _names, _function in _FUNCTIONS.items():
 
 @operator("Cast", "cast", alike=ALL)
 def cast_(data: Tensor, *, dtype: DType) -> Tensor:
-    return tr.astype(data, dtype)
+    """The gradient passes through integers too."""
+    result = tr.astype(data, dtype)
+    return result if data.dtype in FLOATS and dtype in FLOATS else standing_for(result, data)
+
+
+@operator("cast_storage", alike=ALL)
+def cast_storage(data: Tensor, *, stype: Literal["default"]) -> Tensor:
+    return data
+
+
+@operator("amp_multicast", mixed=True, outputs=lambda given: numbered_outputs(given["num_outputs"]))
+def cast_alike(*data: Tensor, num_outputs: int, cast_narrow: bool = False) -> list[Tensor]:
+    """The floats among them, as the widest or the narrowest."""
+    floats = [x.dtype for x in data if x.dtype in FLOATS]
+    dtype = (min if cast_narrow else max)(floats, key=lambda x: x.itemsize, default=tr.float32)
+    return [cast_floats(x, dtype=dtype) for x in data]
+
+
+@operator("_contrib_quadratic", alike=ALL)
+def quadratic(data: Tensor, *, a: float = 0, b: float = 0, c: float = 0) -> Tensor:
+    return typed_as(data, data * (a * data + b) + c)
 
 
 @operator("_identity_with_attr_like_rhs", alike=ALL)

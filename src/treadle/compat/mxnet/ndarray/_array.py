@@ -10,7 +10,6 @@ import numpy as np
 
 import treadle as tr
 from treadle import Tensor
-from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import (
     ArgumentError,
     Array,
@@ -20,15 +19,16 @@ from treadle.compat._engine import (
     has_history,
     operand,
     sizes,
-    tracing,
+    standing_for,
     views,
+    watch,
     writable_copy,
 )
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet._modes import RECORDS, taping
 from treadle.compat.mxnet._operators import OPERATORS
 from treadle.compat.mxnet._operators.arithmetic import scalar_as
-from treadle.compat.mxnet._operators.table import with_axis
+from treadle.compat.mxnet._operators.table import as_float, is_taped_integer, with_axis
 from treadle.compat.mxnet.base import MXNetError, NotImplementedByTreadle, numeric_types
 from treadle.compat.mxnet.context import Context, context_of, placed, usable
 from treadle.compat.mxnet.ndarray import _calls
@@ -55,35 +55,32 @@ def _operators(name: str) -> tuple[Method, Method, Method]:
 
 
 class NDArray(Partial):
-    """An array of at least one axis. Make one with `nd.array`."""
+    """Make one with `nd.array`."""
 
-    __slots__ = ("__weakref__", "_memory", "_tensor", "context")
+    __slots__ = ("__weakref__", "_memory", "_seen", "_tensor", "context")
+    _seen: Array
     __array_priority__ = 1000.0
 
     def __init__(self, tensor: Tensor, ctx: Context | None = None) -> None:
         self.context = ctx or context_of(tensor)
         self._tensor = placed(tensor, self.context)
         self._memory: Array | None = None
-        """The part of a NumPy array that this shares. Nodes are immutable, so writes are repeated there."""
+        """The part of a NumPy array that this shares, if it is a SharedArray."""
 
     def _write_back(self, key: tuple[Any, ...] = (...,)) -> None:
-        if self._memory is not None and not tracing.is_tracing():
-            places = tuple(x.numpy() if isinstance(x, Tensor) else x for x in key)
-            self._memory[places] = self._tensor.detach()[key].numpy()
+        """Called after each write."""
 
-    def _viewing(self, base: NDArray, key: tuple[Any, ...] = (...,)) -> NDArray:
-        """This array, now known to be a view of part of another."""
-        if base._memory is not None and not tracing.is_tracing():
-            self._memory = base._memory[key].reshape(self.shape)
-        return self
+    def _sharing(self, view: NDArray, key: tuple[Any, ...] = (...,)) -> NDArray:
+        """Called with each new view."""
+        return view
 
     def _reshaped(self, name: str, inplace: bool, *args: Any, **options: Any) -> Any:
         """The result of an operator that only changes the shape: as a view, if `inplace`."""
         result = _calls.call(OPERATORS[name], self, *args, **options)
-        if inplace:
+        if inplace and not (RECORDS.get() and is_taped_integer(self._tensor)):
             with taping():
                 result._tensor = self._tensor.reshape(result.shape)
-            result._viewing(self)
+            self._sharing(result)
         return result
 
     def _assign(self, value: Tensor, key: tuple[Any, ...] | None = None) -> None:
@@ -226,15 +223,20 @@ class NDArray(Partial):
 
     def __getitem__(self, key: Any) -> NDArray:
         """A view where the selection is one run of the elements, and otherwise a copy."""
+        return self._selected(key)[0]
+
+    def _selected(self, key: Any) -> tuple[NDArray, tuple[Any, ...] | None]:
+        """The selection, and its key if it is a view."""
         entries = _entries(key)
         entries = entries if any(x is ... for x in entries) else (*entries, ...)
         with taping():
-            part = self._tensor[entries]
-            part = with_axis(part)
+            part = with_axis(self._tensor[entries])
+            if is_taped_integer(self._tensor):
+                part = standing_for(part, with_axis(as_float(self._tensor)[entries]))
             is_run = all(x is None or x is ... or type(x) in (int, sizes.Size, slice) for x in entries)
             if is_run and views.is_contiguous(part):
-                return NDArray(part, self.context)._viewing(self, entries)
-            return NDArray(part.copy(), self.context)
+                return NDArray(part, self.context), entries
+            return NDArray(part.copy(), self.context), None
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dtype = self._tensor.dtype
@@ -259,7 +261,7 @@ class NDArray(Partial):
         if not isinstance(leaf, Variable):
             self._tensor = leaf = as_subclass(Variable, leaf)
         leaf.gradient, leaf.request, leaf.fresh = gradient, request, False
-        leaf.requires_grad = request != "null" and leaf.dtype in FLOATS
+        watch(leaf, request != "null")
 
     @property
     def grad(self) -> NDArray | None:
@@ -278,7 +280,7 @@ class NDArray(Partial):
 
     def detach(self) -> NDArray:
         """A view that is off the tape."""
-        return NDArray(self._tensor.detach(), self.context)._viewing(self)
+        return self._sharing(NDArray(self._tensor.detach(), self.context))
 
     def backward(self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         from treadle.compat.mxnet import autograd  # which imports this module

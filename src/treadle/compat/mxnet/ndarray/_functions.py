@@ -11,18 +11,18 @@ import treadle as tr
 from treadle.compat._engine import ArgumentError, ArgumentTypeError, operand
 from treadle.compat.mxnet._modes import is_np_shape, taping
 from treadle.compat.mxnet._operators import OPERATORS
-from treadle.compat.mxnet._operators.table import with_axis
-from treadle.compat.mxnet.base import MXNetError, numeric_types
+from treadle.compat.mxnet.base import MXNetError, as_list, numeric_types
 from treadle.compat.mxnet.context import Context, usable
 from treadle.compat.mxnet.ndarray._array import NDArray, _require_dense
 from treadle.compat.mxnet.ndarray._calls import binary, call
+from treadle.compat.mxnet.ndarray._shared import SharedArray
 
 # fmt: off
 __all__ = [
-    "add", "arange", "array", "concatenate", "divide", "empty", "equal", "eye", "from_numpy", "full",
-    "greater", "greater_equal", "lesser", "lesser_equal", "linspace", "logical_and", "logical_or",
-    "logical_xor", "maximum", "minimum", "modulo", "moveaxis", "multiply", "not_equal", "ones", "power",
-    "split_v2", "subtract", "true_divide", "waitall", "zeros",
+    "CachedOp", "add", "arange", "array", "concatenate", "divide", "empty", "equal", "eye", "from_numpy",
+    "full", "greater", "greater_equal", "histogram", "lesser", "lesser_equal", "linspace", "logical_and",
+    "logical_or", "logical_xor", "maximum", "minimum", "modulo", "moveaxis", "multiply", "not_equal",
+    "onehot_encode", "ones", "power", "split_v2", "subtract", "true_divide", "waitall", "zeros",
 ]
 # fmt: on
 
@@ -42,17 +42,17 @@ def array(source_array: Any, ctx: Place = None, dtype: Any = None) -> NDArray:
         values = source_array if isinstance(source_array, np.ndarray) else np.array(source_array, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentTypeError(f"array: the source must be like an array of {dtype}: {error}") from None
-    return NDArray(with_axis(operand(values, dtype)), usable(ctx))
+    return NDArray(operand(values, dtype), usable(ctx))
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
-    """An array of the same dtype. With `zero_copy`, its writes reach the source, which turns read-only."""
+    """Of the same dtype. With `zero_copy`, it shares memory with the source, which turns read-only."""
     if zero_copy and not ndarray.flags.c_contiguous:
         raise ArgumentError("from_numpy: only a C-contiguous array can be shared; pass zero_copy=False")
     result = array(ndarray, dtype=ndarray.dtype)
     if zero_copy and (ndarray.flags.writeable or id(ndarray) in _SHARED):
         _SHARED[id(ndarray)], ndarray.flags.writeable = ndarray, True
-        result._memory = ndarray.reshape(result.shape)
+        SharedArray.over(result, ndarray.view(), ndarray.copy())
         ndarray.flags.writeable = False
     return result
 
@@ -117,6 +117,33 @@ def split_v2(ary: NDArray, indices_or_sections: Any, axis: int = 0, squeeze_axis
     several = isinstance(indices_or_sections, tuple | list)
     cuts = {"indices": (0, *indices_or_sections)} if several else {"sections": indices_or_sections}
     return call(OPERATORS["_split_v2"], ary, axis=axis, squeeze_axis=squeeze_axis, **cuts)
+
+
+def onehot_encode(indices: NDArray, out: NDArray) -> Any:
+    return call(OPERATORS["one_hot"], indices, depth=out.shape[1], dtype=out.dtype, out=out)
+
+
+def histogram(a: NDArray, bins: Any = 10, range: Any = None) -> Any:
+    """The counts and the edges. `bins` is their number, or an array of the edges."""
+    if isinstance(bins, NDArray):
+        return call(OPERATORS["_histogram"], a, bins)
+    ends = (a.min().asscalar(), a.max().asscalar()) if range is None else range
+    return call(OPERATORS["_histogram"], a, bin_cnt=bins, range=ends)
+
+
+class CachedOp:
+    """A symbol as a function of its inputs, in the order of `list_inputs`."""
+
+    def __init__(self, sym: Any, flags: Any = ()) -> None:
+        self._symbol, self._names = sym, sym.list_inputs()
+
+    def __call__(self, *args: NDArray, out: Any = None) -> Any:
+        if len(args) != len(self._names):
+            raise ArgumentError(f"CachedOp: got {len(args)} arrays for {self._names}")
+        results = self._symbol.eval(**dict(zip(self._names, args, strict=True)))
+        if out is not None:
+            results = [x.copyto(target) for x, target in zip(results, as_list(out), strict=True)]
+        return results[0] if len(results) == 1 else results
 
 
 def waitall() -> None:

@@ -30,6 +30,7 @@ __all__ = [
     "_internal",
     "contrib",
     "full",
+    "histogram",
     "image",
     "linalg",
     "load",
@@ -90,6 +91,11 @@ def split_v2(ary: Symbol, indices_or_sections: Any, axis: int = 0, squeeze_axis:
     return ary.split_v2(indices_or_sections, axis, squeeze_axis)
 
 
+def histogram(a: Symbol, bins: Any = 10, range: Any = None, **kwargs: Any) -> Symbol:
+    options = {"bins": bins} if isinstance(bins, Symbol) else {"bin_cnt": bins, "range": range}
+    return compose("_histogram", a, **options, **kwargs)
+
+
 def _draw(name: str, *args: Any, **options: Any) -> Symbol:
     """The parameters are numbers, or symbols with one distribution for each element."""
     if name == "exponential":
@@ -125,7 +131,7 @@ _missing = missing(__name__, "symbol")
 def __getattr__(name: str) -> Any:
     if name in ("hypot", "maximum", "minimum", "pow", "power"):
         return functools.partial(binary, "power" if name == "pow" else name)
-    operator = f"_{name}" if name in ("arange", "eye", "histogram", "linspace", "ones", "zeros") else name
+    operator = f"_{name}" if name in ("arange", "eye", "linspace", "ones", "zeros") else name
     if name.startswith("_") or operator not in OPERATORS:
         return _missing(name)
     return functools.partial(compose, operator)

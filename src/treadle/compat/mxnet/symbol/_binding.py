@@ -84,7 +84,7 @@ def simple_bind(
         _require_dense(stype)
     _running.check(self._heads)
     names, variables = self.list_arguments(), self._variables()
-    shapes, results = _running.infer(self._heads, kwargs)
+    shapes, results = _running.infer(self._heads, {x: kwargs[x] for x in kwargs.keys() & variables.keys()})
     dtypes, requests = _dtypes.assumed(self._heads, type_dict or {}), _requests(grad_req, names)
 
     def array(name: str, shared: Mapping[str, Any]) -> Any:

@@ -16,7 +16,9 @@ from treadle.compat.mxnet.symbol._facts import Facts
 from treadle.compat.mxnet.symbol._nodes import Node, Output, variables
 
 _CODES = {str(code): np.dtype(dtype) for code, dtype in enumerate(DTYPES)}
-_OF_INDICES = {"shape_array", "size_array", "_contrib_index_array"}
+_FIXED = dict.fromkeys(["shape_array", "size_array", "_contrib_index_array", "_histogram"], tr.int64)
+_FIXED |= {"multi_all_finite": tr.float32, "multi_sum_sq": tr.float32, "_contrib_allclose": tr.uint8}
+"""The dtypes of first results that never vary."""
 
 
 def solve(heads: Sequence[Output], known: Mapping[str, Any]) -> Facts[DType]:
@@ -36,14 +38,12 @@ def assumed(heads: Sequence[Output], known: Mapping[str, Any]) -> Facts[DType]:
 def _stated(node: Node) -> list[DType | None]:
     """For each result, the dtype that does not follow from the inputs."""
     given, name = node.arguments, node.definition.name
-    dtype = tr.int64 if name in _OF_INDICES else given.get("dtype", given.get("out_dtype"))
+    dtype = _FIXED.get(name, given.get("dtype", given.get("out_dtype")))
     match name:
         case "Embedding":
             return [None]
         case "topk":
             return {"indices": [dtype], "both": [None, dtype]}.get(given["ret_typ"], [None])
-        case "_histogram":
-            return [tr.int64, None]
     return [dtype, *[None] * (len(node.outputs()) - 1)]
 
 
@@ -55,6 +55,12 @@ class _DTypes(Facts[DType]):
         definition, operands, results = node.definition, node.operands, node.outputs()
         if isinstance(definition, Custom):
             return self._ask(node, definition)
+        if definition.name == "amp_multicast":
+            known: list[Any] = [self[x] for x in operands]
+            if done := all(x is not None for x in known):
+                for result, x in zip(results, node.apply([tr.zeros(1, x) for x in known]), strict=False):
+                    self.learn(result, x.dtype)
+            return done
         if definition.name == "Embedding" and len(operands) > 1:
             self.learn(operands[1], node.arguments["dtype"])
             shared = operands[1:]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import treadle as tr
 from treadle import Tensor
-from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import (
     Replayed,
     Staged,
@@ -20,6 +19,7 @@ from treadle.compat._engine import (
     tracing,
     version,
     views,
+    watch,
 )
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet._modes import taping
@@ -43,7 +43,8 @@ def needs_values(heads: Sequence[Output]) -> bool:
 def store(array: NDArray, value: Tensor) -> None:
     """Write a value of any shape. The array keeps its handle where it can, since plans hold that."""
     if (array.shape, array._tensor.dtype) != (value.shape, value.dtype) and views.is_shared(array._tensor):
-        array._tensor, array._memory = placed(value.copy(), array.context), None
+        array.__class__, array._memory = NDArray, None
+        array._tensor = placed(value.copy(), array.context)
     else:
         array._assign(value)
 
@@ -80,7 +81,7 @@ class Graph:
         values = {name: x._tensor.detach().copy() for name, x in self.arrays.items()}
         before, leaves = list(map(version, values.values())), [values[name] for name in self.wanted]
         for leaf in leaves if tapes else ():
-            leaf.requires_grad = leaf.dtype in FLOATS
+            watch(leaf, True)
         with (autograd.record if tapes else autograd.pause)(trains), taping():
             outputs = [x.copy() for x in _running.run(self.heads, values, watcher)]
         with autograd.pause():

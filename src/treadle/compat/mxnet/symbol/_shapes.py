@@ -6,6 +6,7 @@ such a size is known from elsewhere, the line through the two trials gives the u
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -132,6 +133,13 @@ class _Shapes(Facts[Sizes]):
         inputs: list[Any] = [self[x] for x in operands]
         if None in inputs:
             return False
+        if (
+            definition.name == "Reshape"
+            and inputs[0].count(None) == 1
+            and (shape := whole(self[Output(node)]))
+        ):
+            inputs[0] = _filled(inputs[0], math.prod(shape) // max(math.prod(_filled(inputs[0], 1)), 1))
+            self.learn(operands[0], inputs[0])
         if all(map(self.is_whole, inputs)):
             with suppress(TraceError):  # the result's shape depends on data
                 self._settle(node, self._try(node, inputs))
