@@ -114,7 +114,7 @@ def standing_for(value: Tensor, source: Tensor) -> Tensor:
     value, parent, dtype = value._local(), source._local()._source(), source.dtype
     if parent is None or not RECORDING.get():
         return value
-    return Tensor(value._node, value.device, tape.Entry([parent], lambda gradient: [astype(gradient, dtype)]))
+    return Tensor(value._node, value.device, Entry([parent], lambda gradient: [astype(gradient, dtype)]))
 
 
 def leaf_gradients(seeded: Sequence[tuple[Tensor, Tensor]], retain: bool) -> Mapping[Tensor, Tensor]:

@@ -332,19 +332,24 @@ def odd_gradients(mx):
     return found
 
 
-def update_operators(mx):
-    found, counts = [], {"signsgd": 0, "signum": 1, "nag_mom": 1, "ftrl": 2, "ftml": 3, "rmsprop": 1}
-    for name, count in {**counts, "rmspropalex": 3, "mp_sgd_mom": 2}.items():
-        arrays = [mx.nd.array(values(name + str(n), 4) / 4 + 0.5 * (n > 1)) for n in range(2 + count)]
-        if name.startswith("mp"):
-            arrays[:2] = [x.astype("float16") for x in arrays[:2]]
-        options = {"t": 2} if name == "ftml" else {"momentum": 0.5} if "m" in name[-1] else {}
-        getattr(mx.nd, f"{name}_update")(*arrays, out=arrays[0], lr=0.1, wd=0.2, rescale_grad=2, **options)
-        found += arrays
-    return found
+def carried_state(mx):
+    """What an earlier backward pass went through is a constant."""
+    weight = mx.nd.array([2, 3])
+    weight.attach_grad()
+    state = weight * 1
+    for _ in range(3):
+        with mx.autograd.record():
+            state = (state * weight + state[::-1] + state.reshape(2)) * weight
+        state.backward()
+    return state, weight.grad
 
 
-SCRIPTS = [operators, summaries, odd_gradients, update_operators]
+def region_bins(mx):
+    image, boxes = mx.nd.array(values("image", 1, 12, 6, 6)), mx.nd.array([[0, 1, 0, 4, 5]])
+    return [mx.nd.contrib.ROIAlign(image, boxes, (2, 3), 1, 2, position_sensitive=True)]
+
+
+SCRIPTS = [operators, summaries, odd_gradients, carried_state, region_bins]
 SCRIPTS += [names, inference, executors, chained, bucketing, array_flow, custom, key_values]
 PROGRAMS = {program.__name__: program for program in SCRIPTS}
 PROGRAMS.update({kind: partial(unrolling, kind) for kind in CELLS})

@@ -119,3 +119,12 @@ def test_the_gradient_checks_catch_a_wrong_gradient():
 def test_a_multicast_brings_only_floats_to_one_dtype(narrow, chosen):
     graph = mx.sym.amp_multicast(*map(mx.sym.var, "abc"), num_outputs=3, cast_narrow=narrow)
     assert graph.infer_type("float16", "float32", "int32")[1] == [chosen, chosen, np.int32]
+
+
+def test_backward_is_of_the_values_that_forward_saw():
+    executor = (X * X).simple_bind(mx.cpu(), x=(1,))
+    for value in (1, 2, 3):
+        executor.forward(is_train=True, x=np.array([value]))
+        executor.arg_dict["x"][:] = 9
+        executor.backward(mx.nd.ones(1))
+        assert listed(executor.grad_dict["x"]) == [2 * value]

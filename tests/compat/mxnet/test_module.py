@@ -191,3 +191,12 @@ def test_the_one_plan_of_fit_follows_the_optimizers_own_update(module, name):
         )
         weights.append(trained.get_params()[0]["fc_weight"].asnumpy())
     np.testing.assert_allclose(*weights, rtol=1e-5)
+
+
+def test_the_oldest_interface_fits_arrays_and_reloads(module, tmp_path):
+    x, y = np.eye(2).repeat(4, axis=0), np.arange(2).repeat(4)
+    model = mx.model.FeedForward.create(module.symbol, x, y, num_epoch=3, learning_rate=1, eval_data=(x, y))
+    model.save(tmp_path / "net")
+    loaded = mx.model.FeedForward.load(tmp_path / "net", 3, numpy_batch_size=3)
+    assert loaded.predict(x).argmax(axis=1).tolist() == y.tolist()
+    assert loaded.score(mx.io.NDArrayIter(x, y, 4)) == 1

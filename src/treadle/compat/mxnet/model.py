@@ -59,3 +59,12 @@ def save_checkpoint(
 
 
 explain_module(__name__)
+_missing = globals().pop("__getattr__")
+
+
+def __getattr__(name: str) -> Any:
+    if name != "FeedForward":
+        return _missing(name)
+    from treadle.compat.mxnet.module._feed_forward import FeedForward  # which imports this module
+
+    return FeedForward

@@ -1,22 +1,9 @@
 """Operators that summarize whole arrays."""
 
-import functools
-
 import treadle as tr
 from treadle import Tensor
-from treadle.compat._engine import widened
 from treadle.compat.mxnet._operators.table import Floats, operator, require
 from treadle.compat.mxnet.base import MXNetError
-
-
-@operator("multi_all_finite", "all_finite", mixed=True)
-def all_finite(*data: Tensor, num_arrays: int = 1) -> Tensor:
-    return tr.astype(functools.reduce(tr.logical_and, [tr.all(tr.isfinite(x)) for x in data]), tr.float32)
-
-
-@operator("multi_sum_sq", mixed=True)
-def sums_of_squares(*data: Tensor, num_arrays: int = 1) -> Tensor:
-    return tr.stack([tr.astype(tr.sum(tr.square(widened(x))), tr.float32) for x in data])
 
 
 @operator("_contrib_allclose")

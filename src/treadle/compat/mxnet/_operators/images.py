@@ -18,7 +18,6 @@ from treadle.compat.mxnet._operators.table import (
     Ints,
     ShapeRule,
     operator,
-    refuse,
     require,
 )
 from treadle.compat.mxnet.base import MXNetError
@@ -162,11 +161,13 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     """A region with a negative batch index is padding, and gives zeros."""
-    refuse(position_sensitive, "position_sensitive")
     images, boxes = whole(rois[:, 0]), rois[:, 1:].detach()
     y = regions.align(
         data, tr.maximum(images, 0), boxes, pooled_size, spatial_scale, max(sample_ratio, 0), aligned
     )
+    if position_sensitive:  # each bin has channels of its own
+        bins = y.shape[2] * y.shape[3]
+        y = tr.diagonal(y.reshape(y.shape[0], -1, bins, bins), 0, 2, 3).reshape(y.shape[0], -1, *y.shape[2:])
     return tr.where(images[:, None, None, None] < 0, 0, y)
 
 

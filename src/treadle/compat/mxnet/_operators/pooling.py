@@ -100,7 +100,6 @@ def correlation(
     rows, columns = (starts[:, None] + tr.arange(size) for size in (height, width))
     moved = tr.take(tr.take(second, columns, axis=3), rows, axis=2).swapaxes(3, 4)
     fixed = first[:, :, None, None, max_displacement:, max_displacement:][..., :height, :width]
-    terms = tr.mean(fixed * moved if is_multiply else abs(fixed - moved), 1).reshape(
-        len(data1), -1, height, width
-    )
+    distances = tr.where(fixed >= moved, fixed - moved, moved - fixed)  # whose slope at a tie is 1
+    terms = tr.mean(fixed * moved if is_multiply else distances, 1).reshape(len(data1), -1, height, width)
     return pool(terms, kernel=(kernel_size,) * 2, stride=(stride1,) * 2, pool_type="avg")

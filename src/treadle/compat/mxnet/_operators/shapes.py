@@ -181,6 +181,7 @@ def split_at(
 
 @operator("tile")
 def tile(data: Tensor, *, reps: Ints) -> Tensor:
+    require(all(reps) or is_np_shape(), "reps must be positive")
     return tr.tile(data, reps)
 
 

@@ -74,12 +74,17 @@ class NDArray(Partial):
         """Called with each new view."""
         return view
 
+    def _recordable(self) -> Tensor:
+        """An array whose backward pass is over counts as a constant from then on, as a carried state does."""
+        x = self._tensor
+        return x.detach() if RECORDS.get() and has_history(x) and not has_history(x, unspent=True) else x
+
     def _reshaped(self, name: str, inplace: bool, *args: Any, **options: Any) -> Any:
         """The result of an operator that only changes the shape: as a view, if `inplace`."""
         result = _calls.call(OPERATORS[name], self, *args, **options)
         if inplace and not (RECORDS.get() and is_taped_integer(self._tensor)):
             with taping():
-                result._tensor = self._tensor.reshape(result.shape)
+                result._tensor = self._recordable().reshape(result.shape)
             self._sharing(result)
         return result
 
@@ -165,7 +170,7 @@ class NDArray(Partial):
     def copyto(self, other: NDArray | Context) -> NDArray:
         with taping():
             if not isinstance(other, NDArray):
-                return NDArray(self._tensor.copy(), usable(other))
+                return NDArray(self._recordable().copy(), usable(other))
             if other.shape != self.shape:
                 raise MXNetError(f"copyto: shape {self.shape} is not the target's, {other.shape}")
             other._assign(tr.astype(self._tensor, other._tensor.dtype))
@@ -230,7 +235,7 @@ class NDArray(Partial):
         entries = _entries(key)
         entries = entries if any(x is ... for x in entries) else (*entries, ...)
         with taping():
-            part = with_axis(self._tensor[entries])
+            part = with_axis(self._recordable()[entries])
             if is_taped_integer(self._tensor):
                 part = standing_for(part, with_axis(as_float(self._tensor)[entries]))
             is_run = all(x is None or x is ... or type(x) in (int, sizes.Size, slice) for x in entries)

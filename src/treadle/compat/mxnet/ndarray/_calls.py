@@ -24,12 +24,12 @@ def call(operator: Operator, /, *args: Any, out: Any = None, name: Any = None, *
     given = [require_array(operator.name, x) for x in arrays if x is not None or operator.variadic]
     ctx = given[0].context if given else usable(attributes.get("ctx"))
     with taping(), beside([device_of(ctx)]):
-        tensors = [None if x is None else x._tensor for x in arrays]
+        tensors = [None if x is None else x._recordable() for x in arrays]
         if (taken := BRANCH.get()) is not None:
             tensors = [x if x is None else gated(x, taken) for x in tensors]
         results = [x.copy() for x in operator(*tensors, **attributes)]  # no operator gives a view
         for result in results if RECORDS.get() else ():  # MXNet records even what has no derivative
-            keep_on_tape(result, [x._tensor for x in given])
+            keep_on_tape(result, [x for x in tensors if x is not None])
     for state in [arrays[position] for position in operator.states]:
         state._write_back()
     if out is not None:

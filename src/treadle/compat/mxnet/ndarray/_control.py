@@ -22,7 +22,7 @@ class _Nest:
 
     def tensors(self, arrays: Any) -> Tensors:
         leaves, self._outline = trees.flatten([] if arrays is None else listed(arrays))
-        return [require_array(self._subject, x)._tensor for x in leaves]
+        return [require_array(self._subject, x)._recordable() for x in leaves]
 
     def arrays(self, tensors: Sequence[Tensor]) -> Any:
         return trees.unflatten(self._outline, [NDArray(x.copy()) for x in tensors])

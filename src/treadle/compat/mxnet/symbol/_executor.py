@@ -62,6 +62,8 @@ class Executor(Partial):
         """Whether a `backward` without gradients is expected. One plan then makes both passes."""
         self._trained = False
         self._ahead: Taped | Tensors | None = None
+        self._read: Graph | None = None
+        """The values that the forward pass saw, until the backward one."""
         self._draws: dict[str, int] = random.get_state()
 
     @property
@@ -82,6 +84,7 @@ class Executor(Partial):
         else:
             results = self._passes.run(self._trained, True, None)[0]
         self._backward_follows &= not is_train
+        self._read = self._passes.graph.snapshot() if is_train and self._ahead is None else None
         return self._present(results)
 
     def _train(self, update: Callable[[], None]) -> None:
@@ -126,8 +129,11 @@ class Executor(Partial):
         present = random.get_state()
         random.set_state(draws)
         try:
+            if self._read is not None and not self._read.is_like(self._passes.graph):
+                return self._read.forward(self._trained, True, False).gradients(seeds)
             return self._passes.run(self._trained, False, seeds)[1]
         finally:
+            self._read = None
             random.set_state(present)
 
     @staticmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import treadle as tr
@@ -98,6 +98,16 @@ class Graph:
         if not tracing.is_tracing():
             tr.eval(results)
         return results
+
+    def snapshot(self) -> Graph:
+        return replace(
+            self, arrays={name: NDArray(x._tensor.detach().copy()) for name, x in self.arrays.items()}
+        )
+
+    def is_like(self, other: Graph) -> bool:
+        return all(
+            version(x._tensor) is version(other.arrays[name]._tensor) for name, x in self.arrays.items()
+        )
 
     def deliver(self, gradients: Tensors) -> None:
         with autograd.pause():

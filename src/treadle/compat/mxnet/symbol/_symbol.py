@@ -188,7 +188,9 @@ class Symbol(Partial):
 
     def eval(self, ctx: Any = None, **kwargs: NDArray) -> list[NDArray]:
         with taping():
-            values = {name: require_array(f"eval, for {name!r}", x)._tensor for name, x in kwargs.items()}
+            values = {
+                name: require_array(f"eval, for {name!r}", x)._recordable() for name, x in kwargs.items()
+            }
             results = _running.run(self._heads, values)
             return [NDArray(x.copy(), ctx) for x in results]
 
