@@ -3,6 +3,7 @@
 Running this file with MXNet 1.9.1 records their results in symbol_programs.npz.
 """
 
+import json
 import random
 import zlib
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 RECORDED = Path(__file__).with_suffix(".npz")
+SAVED_FLOW = Path(__file__).parent / "recorded/control_flow-symbol.json"
 
 
 def values(name, *shape):
@@ -194,6 +196,10 @@ def flows(F, x, state, weight):
     return [rows, F.slice_axis(turns, axis=0, begin=0, end=2), chosen]
 
 
+def flow_graph(mx):
+    return mx.sym.Group(flows(mx.sym, *map(mx.sym.var, "012")))
+
+
 def recorded(mx, function, *shapes, hybrid=False, constants=0):
     class Block(mx.gluon.HybridBlock):
         def hybrid_forward(self, F, *inputs):
@@ -367,3 +373,4 @@ if __name__ == "__main__":
 
     arrays = {f"{name}/{n}": x for name in PROGRAMS for n, x in enumerate(results(mxnet, name))}
     np.savez_compressed(RECORDED, **arrays)
+    SAVED_FLOW.write_text(json.dumps(json.loads(flow_graph(mxnet).tojson())) + "\n")

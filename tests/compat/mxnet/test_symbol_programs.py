@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.compat.mxnet.symbol_programs import PROGRAMS, RECORDED, array_flow, both_passes, flows, results
+from tests.compat.mxnet.symbol_programs import (
+    PROGRAMS,
+    RECORDED,
+    SAVED_FLOW,
+    array_flow,
+    both_passes,
+    flow_graph,
+    results,
+)
 from treadle.compat import mxnet as mx
 
 
@@ -29,6 +37,7 @@ def test_control_flow_in_a_hybridized_block_gives_what_mxnets_arrays_gave():
     check(array_flow(mx, hybrid=True), "array_flow")
 
 
-def test_control_flow_in_a_saved_graph_gives_what_mxnets_arrays_gave():
-    graph = mx.sym.load_json(mx.sym.Group(flows(mx.sym, *map(mx.sym.var, "012"))).tojson())
+@pytest.mark.parametrize("by_mxnet", [False, True])
+def test_control_flow_in_a_saved_graph_gives_what_mxnets_arrays_gave(by_mxnet):
+    graph = mx.sym.load_json(SAVED_FLOW.read_text() if by_mxnet else flow_graph(mx).tojson())
     check(both_passes(mx, graph, **{"0": (3, 2), "1": (2,)}), "array_flow")

@@ -104,7 +104,7 @@ class Node:
             order = [x for kind in ("in_data", "in_state", "remain") for x in given[f"{kind}_locs"]]
             places = [sorted(range(len(order)), key=order.__getitem__)]
         else:
-            places = [value for key, value in given.items() if key.endswith("_input_locs")]
+            places = [given[key] for key in self.definition.readers if key.endswith("_input_locs")]
         if list(map(len, places)) != list(map(len, inputs)) or not all(
             0 <= x < len(self.operands) for part in places for x in part
         ):
