@@ -61,31 +61,39 @@ def inputs_read(graph: Graph) -> list[Declaration]:
 
 
 class Program:
-    """A graph that is ready to be applied. It raises at once if anything in it is not supported."""
+    """A graph that is ready to be applied. It raises at once if anything in it is not supported.
 
-    def __init__(self, graph: Graph, *, checked: bool = False) -> None:
+    The nodes that it has in common with a `sibling` share their state: generators, and the tables of trees.
+    """
+
+    def __init__(self, graph: Graph, *, checked: bool = False, sibling: Program | None = None) -> None:
         if not checked:
             require_support(graph)
         self.graph, self.lexicon = graph, Lexicon(graph.strings)
-        self._steps: list[_Step] = []
+        shared = {step.node: step for step, _ in sibling._steps} if sibling else {}
+        self._steps: list[tuple[_Step, set[str]]] = []
+        """Each with the names that it is the last to use."""
         live = {declared.name for declared in graph.outputs}
         with self.lexicon.run():  # for the nodes that are tried on a sample
             for node in reversed(graph.nodes):
                 last = {name for name in (*node.reads, *node.outputs) if name and name not in live}
                 live |= last
-                self._steps.append(_Step(node, last))
+                self._steps.append((shared.get(node) or _Step(node), last))
         self._steps.reverse()
 
     def __call__(self, given: Mapping[str, Value], weights: Weights = Weight.value) -> list[Value]:
         values: dict[str, Value] = {name: weights(weight) for name, weight in self.graph.weights.items()}
         values.update(given)
-        for step in self._steps:
+        for step, last_uses in self._steps:
             step.apply(values, weights)
+            # A value that nothing refers to any more is not stored when a segment ends.
+            for name in last_uses:
+                del values[name]
         return [values[declared.name] for declared in self.graph.outputs]
 
     def sites(self) -> Iterator[registry.Site]:
         """Of the nodes that have one, at any depth."""
-        return (site for step in self._steps for site in step.sites())
+        return (site for step, _ in self._steps for site in step.sites())
 
     def __reduce__(self) -> tuple[type[Program], tuple[Graph]]:
         return Program, (self.graph,)
@@ -124,8 +132,8 @@ class _Closure:
 
 
 class _Step:
-    def __init__(self, node: Node, last_uses: set[str]) -> None:
-        self._node, self._last_uses = node, last_uses
+    def __init__(self, node: Node) -> None:
+        self.node = node
         self._body = node.body and Program(cut(node.body), checked=True)
         self._operator = None if node.body else registry.find(node.operator, node.opset)
         self._typed_bodies: Recent[Hashable, Program] | None = Recent(16) if node.serialized else None
@@ -156,7 +164,7 @@ class _Step:
                 raise FormatError(f"{node} cannot be built: {error}") from None
 
     def apply(self, values: dict[str, Value], weights: Weights) -> None:
-        node = self._node
+        node = self.node
         inputs = [values[name] if name else None for name in node.inputs]
         try:
             with labelled(node.name):
@@ -176,9 +184,6 @@ class _Step:
         except MISFITS as error:
             raise FormatError(f"{node} is malformed, or does not fit its inputs: {error}") from error
         values.update(zip(node.outputs, results, strict=False))
-        # A value that nothing refers to any more is not stored when a segment ends.
-        for name in self._last_uses:
-            del values[name]
 
     def sites(self) -> Iterator[registry.Site]:
         for inner in (self._body, *self._late.values()):
@@ -191,7 +196,7 @@ class _Step:
         assert self._typed_bodies is not None
         types = tuple([(x.shape, x.dtype) for x in trees.flatten(inputs)[0] if isinstance(x, Tensor | Coded)])
         if (body := self._typed_bodies.get(types)) is None:
-            self._typed_bodies.put(types, body := Program(cut(typed_body(self._node, inputs))))
+            self._typed_bodies.put(types, body := Program(cut(typed_body(self.node, inputs))))
         return body
 
     def _call(self, inputs: list[Value], values: Mapping[str, Value], weights: Weights) -> Sequence[Value]:
@@ -205,7 +210,7 @@ class _Step:
             else _Closure(x, {outer: values[outer] for outer in x.graph.captures}, weights)
             for name, x in self._late.items()
         }
-        inputs, dtype = moving.as_codes(self._node.operator, inputs[: self._count], self._keywords)
+        inputs, dtype = moving.as_codes(self.node.operator, inputs[: self._count], self._keywords)
         self._operator.signature.check_inputs(inputs)
         result = self._operator.function(*inputs, **self._keywords, **late)
         results = result if isinstance(result, tuple) else (result,)

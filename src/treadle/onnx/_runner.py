@@ -75,6 +75,7 @@ class Runner:
         device: str | None = None,
         threads: int | None = None,
         state: str | Mapping[str, str] | None = None,
+        sibling: Runner | None = None,
     ) -> None:
         pairs = _state.pairs(model.graph, state)
         if outputs is None:
@@ -90,7 +91,7 @@ class Runner:
         self._fixed = None if inputs is None else self._fix(inputs)
         self._state, self._lock, self._process = NO_STATE, threading.RLock(), os.getpid()
         self._buffers: dict[str, Array] = {}
-        self._program: Program | None = Program(graph)
+        self._program: Program | None = Program(graph, sibling=sibling._open() if sibling else None)
         with settings(device=device, threads=threads):
             self._device, self._threads = choose_device(None), threads
         self._staged: Recent[Hashable, Staged] = Recent(LAYOUTS)

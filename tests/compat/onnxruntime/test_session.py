@@ -104,3 +104,13 @@ def test_terminate_stops_a_run_midway(ort):
         session.run(None, feeds | {"turns": np.array(999_999)}, options)
     assert ort is not ours or "show" in [frame.name for frame in caught.traceback]  # not after its end
     assert session.run(None, feeds)[0].min() == 1
+
+
+def test_a_seeded_series_goes_on_whichever_outputs_are_asked_for(ort):
+    text = "g (float[N, 2] x) => (float[] y, float[] z) { y = RandomUniformLike<seed = 1.0>(x) z = Neg(x) }"
+
+    def series(*choices):
+        session = load(ort, text)
+        return [session.run(names, {"x": X})[0].tolist() for names in choices]
+
+    assert series(["y"], None, ["y"]) == series(None, None, None)

@@ -72,11 +72,11 @@ class Engine:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "profile": None, "_write_profile": None}
 
-    def _runner(self, names: tuple[str, ...]) -> Runner:
+    def _runner(self, names: tuple[str, ...], sibling: Runner | None = None) -> Runner:
         if not all(isinstance(name, str) for name in names):
             raise ArgumentTypeError(f"the outputs are named by strings, not {list(names)}")
         try:
-            runner = Runner._of(self.model, outputs=names, threads=self._threads)
+            runner = Runner._of(self.model, outputs=names, threads=self._threads, sibling=sibling)
         except TreadleError as error:
             raise _diagnosis.of_operators(error, self.model.graph) from None
         self._runners.put(names, runner)
@@ -92,7 +92,7 @@ class Engine:
         if not output_names:
             names, runner = self.names, self._whole
         elif type(output_names) is list or not isinstance(output_names, str | Mapping):
-            runner = self._runners.get(names := tuple(output_names)) or self._runner(names)
+            runner = self._runners.get(names := tuple(output_names)) or self._runner(names, self._whole)
         else:
             raise ArgumentTypeError("run takes a list of output names or None, and then a dict of inputs")
         if options is not None and not isinstance(options, RunOptions):
@@ -117,7 +117,7 @@ class Engine:
     ) -> Any:
         profile, check = self.profile, options._check if options else lambda: None
         # Profiled runs take turns, or one would repeat the draws that another's profile takes back.
-        with runner._turn() if profile else nullcontext(), Change(STOP, check):
+        with self._whole._turn() if profile else nullcontext(), Change(STOP, check):
             check()
             start = time.perf_counter()
             results = runner._run_into(feeds, places) if places else runner.run(feeds)
