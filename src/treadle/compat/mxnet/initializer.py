@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+import treadle as tr
 from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError
 from treadle.compat._gaps import Partial, explain_module
 from treadle.compat.mxnet import ndarray as nd
@@ -258,8 +259,8 @@ class Orthogonal(Initializer):
         draw = (
             nd.random.uniform(-1, 1, shape) if self.rand_type == "uniform" else nd.random.normal(0, 1, shape)
         )
-        left, _, right = np.linalg.svd(draw.asnumpy(), full_matrices=False)
-        arr[:] = nd.array(left if left.shape == shape else right).reshape(arr.shape) * self.scale
+        left, _, right = tr.linalg.svd(draw._tensor, full_matrices=False)
+        arr[:] = nd.NDArray(left if left.shape == shape else right).reshape(arr.shape) * self.scale
 
 
 @register

@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
 
 from treadle.compat._engine import ArgumentError
 from treadle.compat._gaps import explain_module
-from treadle.compat.mxnet.gluon.nn import Block, HybridBlock, Lambda, Sequential
+from treadle.compat.mxnet.gluon.nn import Block, HybridBlock, HybridSequential, Lambda, Sequential
 from treadle.compat.mxnet.image import _geometry
 
 # fmt: off
@@ -24,9 +25,18 @@ Size = int | Sequence[int]
 
 
 class Compose(Sequential):
+    """Each run of the operators below is one plan."""
+
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
-        self.add(*[x if isinstance(x, Block) else Lambda(x) for x in transforms])
+        for ours, run in groupby(transforms, lambda x: isinstance(x, HybridBlock) and x.__module__ == __name__):
+            steps = [x if isinstance(x, Block) else Lambda(x) for x in run]
+            if ours:
+                self.add(plan := HybridSequential())
+                plan.add(*steps)
+                plan.hybridize()
+            else:
+                self.add(*steps)
 
 
 class RandomApply(Block):
