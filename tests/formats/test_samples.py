@@ -63,11 +63,12 @@ def test_exported_block():
     assert block(mx.nd.array([[1, 2], [-1, -2]])).asnumpy().tolist() == [[3], [0]]
 
 
-def test_trainer_states():
+@pytest.mark.parametrize("name", ["trainer.states", "trainer-with-layout.states"])
+def test_trainer_states(name):
     weight = mx.gluon.Parameter("weight", shape=(2,), init=mx.init.Zero())
     weight.initialize()
     trainer = mx.gluon.Trainer([weight], "sgd", {"learning_rate": 1, "momentum": 0.5})
-    trainer.load_states(SAMPLES / "trainer.states")
+    trainer.load_states(SAMPLES / name)
     assert trainer.optimizer.num_update == 1
     with mx.autograd.record():
         loss = weight.data() * 0

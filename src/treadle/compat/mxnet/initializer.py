@@ -58,7 +58,8 @@ class Initializer(Partial):
         return {k: np.asarray(x).tolist() if hasattr(x, "__array__") else x for k, x in self._kwargs.items()}
 
     def dumps(self) -> str:
-        return json.dumps([type(self).__name__.lower(), self._options()])
+        self._kwargs = self._options()
+        return json.dumps([type(self).__name__.lower(), self._kwargs])
 
     def __eq__(self, other: object) -> bool:
         return self is other or (type(other) is type(self) and self._options() == other._options())

@@ -8,6 +8,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 import treadle as tr
 from treadle import Tensor
 from treadle.compat._engine import (
@@ -126,6 +128,16 @@ class HybridBlock(Block):
         for name, parameter in self.collect_params().items():
             parameter.shape = shapes.get(name)
 
+    def infer_type(self, *args: Any) -> None:
+        """Cast the parameters to the dtypes that the operators imply from those of the inputs."""
+        form, arrays = _Form.of(args)
+        graph = self._graph(form, list(map(symbol.var, names := form.input_names())))
+        parameters = self.collect_params()
+        graph = graph._substituted({name: symbol.var(name) for name in parameters})  # without their dtypes
+        for name, dtype in _dtypes(graph, {n: x.dtype for n, x in zip(names, arrays, strict=True)}).items():
+            if name in parameters:
+                parameters[name].cast(dtype)
+
     def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> None:
         """Write PATH-symbol.json and PATH-0000.params. The inputs are `data`, or `data0`, `data1`..."""
         if self._last_form is None:
@@ -139,6 +151,14 @@ class HybridBlock(Block):
         model.save_checkpoint(path, epoch, graph, arguments, states)
 
 
+def _dtypes(graph: Symbol, known: dict[str, Any]) -> dict[str, Any]:
+    """Those of the variables, as far as they can be told."""
+    read = graph.list_arguments()
+    arguments, _, states = graph.infer_type_partial(**{name: x for name, x in known.items() if name in read})
+    pairs = zip(read + graph.list_auxiliary_states(), arguments + states, strict=True)
+    return {name: dtype for name, dtype in pairs if dtype is not None}
+
+
 class SymbolBlock(HybridBlock):
     """A graph as a block, which can be trained. Each variable that is not among `inputs` is a parameter."""
 
@@ -146,7 +166,7 @@ class SymbolBlock(HybridBlock):
         super().__init__(prefix="")
         self._params = ParameterDict("", params)
         self._outputs = symbol.Group(trees.flatten(outputs)[0])
-        self._inputs = symbol.Group(trees.flatten(inputs)[0]).list_outputs()
+        self._inputs = (fed := symbol.Group(trees.flatten(inputs)[0])).list_outputs()
         _running.check(self._outputs._heads)
         variables, states = self._outputs._variables(), self._outputs.list_auxiliary_states()
         if unknown := [name for name in self._inputs if name not in variables]:
@@ -156,12 +176,29 @@ class SymbolBlock(HybridBlock):
         given = {*self._inputs, *labels(ancestry(self._outputs._heads))}
         names = [name for name in variables if name not in given]
         common = os.path.commonprefix(names)  # noqa: RUF071 (MXNet shortens saved keys by characters)
+        dtypes = _dtypes(self._outputs, _dtypes(fed, {}))
         for name in names:
             hints = variables[name].attributes
+            dtype = {} if name in (params or ()) else {"dtype": dtypes.get(name, np.float32)}
             self._reg_params[name.removeprefix(common)] = self.params.get(
-                name, init=hints.get("__init__"), allow_deferred_init=True, differentiable=name not in states
+                name,
+                init=hints.get("__init__"),
+                allow_deferred_init=True,
+                differentiable=name not in states,
+                **dtype,
             )
         self.hybridize()
+
+    def cast(self, dtype: Any) -> None:
+        """As in the layer, BatchNorm's parameters are never kept in half precision."""
+        norms = [node for node in ancestry(self._outputs._heads) if "BatchNorm" in node.operator]
+        wide = (
+            {x.node.name for node in norms for x in node.operands[1:]}
+            if np.dtype(dtype) == np.float16
+            else ()
+        )
+        for name, parameter in self.params.items():
+            parameter.cast(np.float32 if name in wide else dtype)
 
     def _summary(self) -> str:
         return f"\n{self._outputs} : {len(self._inputs)} -> {len(self._outputs)}\n"

@@ -9,7 +9,6 @@ from treadle.compat._engine import (
     ArgumentError,
     PathLike,
     as_path,
-    replacing,
     reporting,
 )
 from treadle.compat._gaps import Partial
@@ -19,10 +18,13 @@ from treadle.compat.mxnet import optimizer as optimizers
 from treadle.compat.mxnet.base import NotImplementedByTreadle
 from treadle.compat.mxnet.gluon._errors import InputError, StaleGradientError
 from treadle.compat.mxnet.gluon.parameter import Parameter, ParameterDict
+from treadle.compat.mxnet.optimizer import _saving
 
 
 class Trainer(Partial):
     """A parameter in several contexts is updated once, from the sum of its gradients, and then copied."""
+
+    _kvstore, _update_on_kvstore = None, False
 
     def __init__(
         self,
@@ -48,6 +50,7 @@ class Trainer(Partial):
         self.optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self.optimizer.rescale_grad
         self._updater = optimizers.get_updater(self.optimizer)
+        self._updaters = [self._updater]  # where scripts look for the states
 
     @property
     def learning_rate(self) -> float:
@@ -103,8 +106,7 @@ class Trainer(Partial):
 
     def save_states(self, fname: PathLike) -> None:
         """Write the optimizer's states, settings and counts as a .params file, where MXNet pickles."""
-        with replacing(as_path("save_states", fname)) as draft:
-            draft.write_bytes(self._updater.get_states(dump_optimizer=True))
+        _saving.save(fname, self._updater.states, self.optimizer)
 
     def load_states(self, fname: PathLike) -> None:
         with reporting("read", fname):

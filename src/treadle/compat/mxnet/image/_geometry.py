@@ -53,11 +53,11 @@ def resize_short(src: nd.NDArray, size: int, interp: int = 2) -> Any:
 def scale_down(src_size: Size, size: Size) -> tuple[int, int]:
     """`size`, or the largest of its proportions that fits in `src_size`."""
     (most_width, most_height), (width, height) = src_size, size
-    fitting = (
-        min(width, most_width, width * most_height // height),
-        min(height, most_height, height * most_width // width),
-    )
-    return int(fitting[0]), int(fitting[1])
+    if width <= most_width and height <= most_height:
+        return int(width), int(height)
+    if width * most_height > height * most_width:
+        return most_width, int(height * most_width // width)
+    return int(width * most_height // height), most_height
 
 
 def fixed_crop(

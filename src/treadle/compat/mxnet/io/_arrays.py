@@ -38,10 +38,10 @@ class NDArrayIter(WholeBatches):
         self.data, self.label = _named(data, data_name), _named(label, label_name)
         self.data_list = [x for _, x in self.data + self.label]
         self._axis = layout.index("N")
-        lengths = {x.shape[self._axis] if x.ndim > self._axis else 0 for x in self.data_list}
-        if len(lengths) != 1:
-            raise ShapeError(f"NDArrayIter: needs arrays of one length, but got lengths {sorted(lengths)}")
-        self.num_data, self.num_source = lengths.pop(), len(self.data_list)
+        lengths = [x.shape[self._axis] if x.ndim > self._axis else 0 for x in self.data_list]
+        if not self.data or min(lengths) < lengths[0]:  # as in MXNet, rows past the first array's go unread
+            raise ShapeError(f"NDArrayIter: needs data, and arrays of its length, but got lengths {lengths}")
+        self.num_data, self.num_source = lengths[0], len(self.data_list)
         self._values = [x._tensor.detach().numpy() for x in self.data_list]
         self.idx = self._order = np.arange(self.num_data)
         self.hard_reset()

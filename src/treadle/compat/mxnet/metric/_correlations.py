@@ -147,13 +147,22 @@ class PearsonCorrelation(_Pooled):
         super().reset()
         self._origin = None
 
+    def update(self, labels: Any, preds: Any) -> None:
+        if self.average != "macro":
+            return super().update(labels, preds)
+        for label, pred in self._pairs(labels, preds):  # unlike F1, it scores each pair of arrays alone
+            self._origin = None
+            super().update(label, pred)
+        return None
+
     def _sums(self, label: Any, pred: Any) -> Sums:
         """Those of the products of 1, the label and the prediction. A shift keeps them from cancelling."""
         check_label_shapes(label, pred, shape=True)
         rows = tr.stack(
             [tr.astype(x._tensor, tr.float64).reshape(-1) for x in (self._like(label, pred), pred)]
         )
-        self._origin = tr.mean(rows, 1, keepdims=True) if self._origin is None else self._origin
+        if self._origin is None:
+            self._origin = tr.mean(rows, 1, keepdims=True)
         rows = tr.concat([tr.ones_like(rows[:1]), rows - self._origin])
         return Counter(dict(np.ndenumerate((rows @ rows.T).numpy())))
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from treadle import FormatError
-from treadle.compat._engine import UnsupportedError, printable
+from treadle.compat._engine import PathLike, UnsupportedError, printable
 from treadle.compat.mxnet import lr_scheduler
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet.ndarray._files import MAGIC
@@ -47,7 +47,7 @@ class Settings:
     attributes: dict[str, Any]
 
 
-def dumps(states: dict[Index, Any], optimizer: Optimizer | None) -> bytes:
+def save(path: PathLike, states: dict[Index, Any], optimizer: Optimizer | None) -> None:
     arrays: dict[str, nd.NDArray] = {}
 
     def spelled(value: Any) -> Any:
@@ -74,8 +74,12 @@ def dumps(states: dict[Index, Any], optimizer: Optimizer | None) -> bytes:
 
     layout = json.dumps({"tuple": [spelled(states), optimizer and described(optimizer)]}).encode()
     arrays["layout"] = nd.array(np.frombuffer(layout, np.uint8), dtype=np.uint8)
+    nd.save(path, arrays)
+
+
+def dumps(states: dict[Index, Any], optimizer: Optimizer | None) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        nd.save(path := Path(folder, "states"), arrays)
+        save(path := Path(folder, "states"), states, optimizer)
         return path.read_bytes()
 
 

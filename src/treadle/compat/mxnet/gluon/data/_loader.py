@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError
+from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError, trees
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import ndarray as nd
+from treadle.compat.mxnet.context import cpu_pinned
 from treadle.compat.mxnet.gluon._errors import insist
 
 
@@ -93,7 +94,7 @@ def default_batchify_fn(samples: Sequence[Any]) -> Any:
 
 
 class DataLoader(Partial):
-    """Batches are made on the calling thread, so the options after `batchify_fn` have nothing to tune."""
+    """Batches are made on the calling thread, so the options for workers have nothing to tune."""
 
     def __init__(
         self,
@@ -122,10 +123,15 @@ class DataLoader(Partial):
             )
         self._dataset, self._batch_sampler = dataset, batch_sampler
         self._batchify_fn = batchify_fn or default_batchify_fn
+        self._pinned = cpu_pinned(pin_device_id) if pin_memory else None
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self._batch_sampler:
-            yield self._batchify_fn([self._dataset[number] for number in batch])
+            made = self._batchify_fn([self._dataset[number] for number in batch])
+            yield made if self._pinned is None else trees.map_leaves(self._moved, made)
+
+    def _moved(self, x: Any) -> Any:
+        return nd.NDArray(x._tensor, self._pinned) if isinstance(x, nd.NDArray) else x
 
     def __len__(self) -> int:
         return len(self._batch_sampler)

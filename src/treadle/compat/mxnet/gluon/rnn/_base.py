@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.compat._engine import UnsupportedError
+from treadle.compat._engine import UnsupportedError, tracing
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import symbol
 from treadle.compat.mxnet.gluon._block import Block
@@ -131,7 +131,10 @@ class RecurrentCell(Block):
         """The outputs, and the states after the last step, or after each sample's `valid_length`."""
         self.reset()
         run = Unrolling.over(inputs, length, layout, valid_length)
-        return self._unroll(run, inputs, run.first_states(self, inputs, begin_state), merge_outputs)
+        result = self._unroll(run, inputs, run.first_states(self, inputs, begin_state), merge_outputs)
+        if tracing.is_tracing():  # a plan can leave no mask or last output behind
+            self.reset()
+        return result
 
     def _unroll(
         self, run: Unrolling, inputs: Any, states: list[Any], merge: bool | None

@@ -29,7 +29,9 @@ class Compose(Sequential):
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
-        for ours, run in groupby(transforms, lambda x: isinstance(x, HybridBlock) and x.__module__ == __name__):
+        for ours, run in groupby(
+            transforms, lambda x: isinstance(x, HybridBlock) and x.__module__ == __name__
+        ):
             steps = [x if isinstance(x, Block) else Lambda(x) for x in run]
             if ours:
                 self.add(plan := HybridSequential())
