@@ -3,6 +3,7 @@ import pytest
 
 import treadle as tr
 from treadle import nn
+from treadle._errors import GradientError
 from treadle.testing import assert_close, check_gradients
 
 RNG = np.random.default_rng(0)
@@ -26,7 +27,7 @@ def trained(wrap, jit):
 
 @pytest.mark.parametrize("jit", [False, True])
 def test_gradients_random_numbers_and_statistics_are_those_without_it(jit):
-    assert_close(trained(tr.checkpoint, jit), trained(lambda block: block, jit), atol=1e-4)
+    assert_close(trained(tr.checkpoint, jit), trained(unwrapped, jit), atol=1e-4)
 
 
 def test_the_backward_pass_computes_the_function_again():
@@ -62,3 +63,65 @@ def test_it_nests_and_has_second_derivatives_under_vmap():
         check_gradients(
             tr.vmap(outer, (0, None)), RNG.standard_normal((3, 2)), RNG.standard_normal((2, 2)), order=2
         )
+
+
+def unwrapped(function):
+    return function
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_hooks_see_whole_gradients_wherever_they_are_registered(depth):
+    def watched(wrap):
+        weight, kept, seen = nn.Parameter(tr.asarray([1.0, 2.0])), [], []
+
+        def function(x):
+            x.register_hook(lambda g: g * 2)
+            kept.extend([square := x * x, wave := tr.sin(square)])
+            square.register_hook(seen.append)
+            square.retain_grad()
+            return tr.exp(wave)
+
+        for _ in range(depth):
+            function = wrap(function)
+        y = function(x := weight * 0.5)
+        kept[1].register_hook(lambda g: g * 3)
+        kept[1].retain_grad()
+        (y + x + kept[1]).sum().backward()
+        return weight.grad, seen, [x.grad for x in kept]
+
+    assert_close(watched(tr.checkpoint), watched(unwrapped))
+
+
+def test_under_jit_a_hook_needs_backward_inside():
+    def function(x):
+        (y := x * 2).register_hook([].append)
+        return tr.sin(y)
+
+    loss = tr.jit(tr.checkpoint(function))(nn.Parameter(tr.ones(2))).sum()
+    with pytest.raises(GradientError, match=r"needs backward\(\) inside"):
+        loss.backward()
+
+
+def test_a_view_of_an_argument_still_writes_through():
+    def written(wrap):
+        weight = nn.Parameter(tr.reshape(tr.arange(6.0), (2, 3)))
+        x = weight * 2
+        column, row = wrap(lambda x, i: (x.T[1], x[i]))(x, tr.asarray(1))
+        column *= column
+        (x.sum() + row.sum()).backward()
+        return x, row, weight.grad
+
+    assert_close(written(tr.checkpoint), written(unwrapped))
+
+
+def test_what_was_done_before_an_exception_stands():
+    x, cache = tr.ones(2), []
+
+    def function(x):
+        cache.append(x * 3)
+        x += 1
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        tr.checkpoint(function)(x)
+    assert (cache[0].tolist(), x.tolist()) == ([3, 3], [2, 2])

@@ -61,3 +61,21 @@ def test_misuse_is_named(weight):
     weight.register_hook(lambda g: g[:1])
     with pytest.raises(ShapeError, match=r"a hook gave shape \(1,\)"):
         weight.sum().backward()
+
+
+def test_a_retained_gradient_is_kept_once_and_after_every_hook(weight):
+    hidden = weight * 2
+    hidden.retain_grad()
+    hidden.retain_grad()
+    hidden.register_hook(lambda g: g * 5)
+    hidden.sum().backward()
+    assert hidden.grad.tolist() == [5, 5]
+
+
+def test_a_hook_above_a_freed_tape_stays_with_its_tensor(weight):
+    hidden, seen = weight * 2, []
+    hidden.sum().backward()
+    (hidden * 2).register_hook(seen.append)
+    with pytest.raises(GradientError, match="freed"):
+        (hidden * 3).backward(tr.ones(2))
+    assert seen == []

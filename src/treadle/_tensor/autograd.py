@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, overload
 
@@ -80,15 +79,12 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
 
 
 def retain_gradient(x: Tensor) -> None:
-    if x._local()._requires_grad:
-        return
-    holder = weakref.ref(x)
+    if not x._local()._requires_grad:
+        hooks.retain(x, _add_to_grad)
 
-    def keep(gradient: Tensor) -> None:
-        if (x := holder()) is not None:
-            x.grad = detached(tape.add(x.grad, gradient))
 
-    hooks.register(x, keep)
+def _add_to_grad(x: Tensor, gradient: Tensor) -> None:
+    x.grad = detached(tape.add(x.grad, gradient))
 
 
 def write_gradient(leaf: Tensor, value: Tensor) -> None:

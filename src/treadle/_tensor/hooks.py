@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from treadle._errors import ArgumentTypeError, GradientError, ShapeError, TraceError
 from treadle._tensor import conversion
+from treadle._tensor.entries import FREED, Entry
 from treadle._tensor.handles import alias
 from treadle._tensor.modes import TRACE
 from treadle._tensor.tensor import Tensor
@@ -34,12 +36,38 @@ class Handle:
 Hooks = dict[Handle, Hook]
 
 
+class Unnoticed:
+    """A trace that hooks do not see: it hands them tensors of its caller."""
+
+    def run_outside(self, waiting: Hooks, gradient: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class _Referral(Hooks):
+    """No hooks: those for this entry go to another, which gets more of the same tensor's gradient."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self.hooks = hooks
+
+
+def refer(entry: Entry, whole: Entry) -> None:
+    entry.hooks = _Referral(_hooks_of(whole))
+
+
+def _hooks_of(entry: Entry) -> Hooks:
+    if entry is FREED:  # all freed tensors share it, and no gradient gets through
+        return {}
+    if entry.hooks is None:
+        entry.hooks = {}
+    return entry.hooks.hooks if isinstance(entry.hooks, _Referral) else entry.hooks
+
+
 def register(x: Tensor, hook: Hook) -> Handle:
     if not callable(hook):
         raise ArgumentTypeError(f"register_hook: the hook must be a function, not {type(hook).__name__}")
     x = x._local()
     if x._entry is not None:
-        hooks = x._entry.hooks = x._entry.hooks or {}
+        hooks = _hooks_of(x._entry)
     elif not x._requires_grad:
         raise GradientError("register_hook: this tensor is not on the tape, so it will get no gradient")
     elif TRACE.get() is not None:
@@ -52,10 +80,29 @@ def register(x: Tensor, hook: Hook) -> Handle:
     return handle
 
 
+def retain(x: Tensor, keep: Callable[[Tensor, Tensor], None]) -> None:
+    """Call `keep` with `x` and what the hooks make of its gradient. Asking again changes nothing."""
+    handle = register(x, keeper := _Keeper(weakref.ref(x), keep))
+    if any(isinstance(h, _Keeper) and h is not keeper and h.holder() is x for h in handle.hooks.values()):
+        handle.remove()
+
+
+@dataclass(eq=False)
+class _Keeper:
+    holder: weakref.ref[Tensor]
+    keep: Callable[[Tensor, Tensor], None]
+
+    def __call__(self, gradient: Tensor) -> None:
+        if (x := self.holder()) is not None:
+            self.keep(x, gradient)
+
+
 def run(hooks: Hooks, gradient: Tensor) -> Tensor:
-    if hooks and (trace := TRACE.get()):
+    if isinstance(trace := TRACE.get(), Unnoticed):
+        return trace.run_outside(hooks, gradient)
+    if hooks and trace:
         trace.obstacle = "it runs a gradient hook"
-    for hook in list(hooks.values()):
+    for hook in sorted(hooks.values(), key=lambda hook: isinstance(hook, _Keeper)):
         # A copy, since other tensors may be getting this very gradient.
         answer = hook(given := alias(gradient))
         result = given if answer is None else conversion.asarray(answer, gradient.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from treadle._errors import GradientError
@@ -79,8 +79,9 @@ class Transform(InnerTrace):
         """The one value that an inner node has outside. If there is none, it refuses the deed."""
         raise NotImplementedError
 
-    def going_back(self, cotangents: Sequence[Node]) -> None:
-        """Called before a gradient is taken."""
+    def going_back(self, cotangents: Sequence[Node]) -> AbstractContextManager[None]:
+        """Entered while a gradient is taken."""
+        return nullcontext()
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -133,16 +134,16 @@ class Transform(InnerTrace):
 
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
             self.outer, self._recording = TRACE.get(), RECORDING.get()
-            self.going_back([g._local()._node for g in found.values()])
             seeds: dict[Entry, Tensor] = {}
-            with self.tracing():
-                for number, g in found.items():
-                    if end := ends[number]:
-                        seeds[end] = tape.add(seeds.get(end), self._inner(g, roles[number]))
-                parts = tape.propagate(seeds, topological(seeds, sources), sources)
-                inner = [alias(x) for x in parts.values()]
-            gradients = dict(zip(parts, self._outer(inner, [sources[x][1] for x in parts]), strict=True))
-            return list(map(gradients.get, sources))
+            with self.going_back([g._local()._node for g in found.values()]):
+                with self.tracing():
+                    for number, g in found.items():
+                        if end := ends[number]:
+                            seeds[end] = tape.add(seeds.get(end), self._inner(g, roles[number]))
+                    parts = tape.propagate(seeds, topological(seeds, sources), sources)
+                    inner = [alias(x) for x in parts.values()]
+                gradients = self._outer(inner, [sources[x][1] for x in parts])
+            return list(map(dict(zip(parts, gradients, strict=True)).get, sources))
 
         entries: Sequence[Any] = [None] * len(nodes)
         if RECORDING.get() and sources and any(ends):
