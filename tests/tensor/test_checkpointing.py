@@ -125,3 +125,8 @@ def test_what_was_done_before_an_exception_stands():
     with pytest.raises(KeyError):
         tr.checkpoint(function)(x)
     assert (cache[0].tolist(), x.tolist()) == ([3, 3], [2, 2])
+
+
+def test_an_argument_cannot_become_a_leaf_inside():
+    with pytest.raises(GradientError, match="outside the function"):
+        tr.checkpoint(lambda x: setattr(x, "requires_grad", True))(tr.ones(2))

@@ -79,3 +79,12 @@ def test_a_hook_above_a_freed_tape_stays_with_its_tensor(weight):
     with pytest.raises(GradientError, match="freed"):
         (hidden * 3).backward(tr.ones(2))
     assert seen == []
+
+
+def test_a_gradient_that_is_given_as_an_array_joins_its_tensors_device(card):
+    seeded, hooked, custom = (nn.Parameter(tr.ones(2, device="cuda")) for _ in range(3))
+    (-seeded).backward([1, 2])
+    hooked.register_hook(lambda g: g.numpy() * 2)
+    hooked.sum().backward()
+    tr.custom_gradient(lambda x: (x, lambda g: g.numpy()))(custom).sum().backward()
+    assert {x.grad.device for x in (seeded, hooked, custom)} == {"cuda"}

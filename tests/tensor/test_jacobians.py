@@ -111,3 +111,22 @@ def test_a_pullback_that_leaves_the_tape_is_not_taken_for_zero():
 def test_misuse_is_named(call, message):
     with pytest.raises(tr.TreadleError, match=message):
         call()
+
+
+def test_a_result_that_is_none_stays_none():
+    def function(x):
+        return x * 2, None
+
+    assert_close(tr.jvp(function, (X,), (X,)), ((X * 2, None), (X * 2, None)))
+    assert_close(tr.jacobian(function)(X), (np.eye(3) * 2, None))
+
+
+def test_derivatives_are_on_the_device_of_what_they_belong_to(card):
+    x = tr.ones(3, device="cuda")
+    found = [
+        tr.jacobian(tr.negative)(x),
+        tr.jacobian(lambda x: tr.tile(x, (5,)))(x),
+        tr.hessian(tr.prod)(x),
+        *tr.jvp(lambda x: (-x, tr.argmax(x)), (x,), (X,))[1],
+    ]
+    assert {x.device for x in found} == {"cuda"}

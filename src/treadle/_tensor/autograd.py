@@ -39,7 +39,7 @@ class _NoGrad(Change[bool]):
         return within(_NoGrad, function)
 
 
-def _filled(like: Tensor, value: float) -> Tensor:
+def filled_like(like: Tensor, value: float) -> Tensor:
     return Tensor(full(like.shape, value, like.dtype), like.device)
 
 
@@ -55,9 +55,7 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
     if gradient is None and not is_float(result.dtype):
         raise DTypeError(f"backward: a loss is real, not {result.dtype}; take tr.abs or tr.real of it")
     with no_grad():
-        seed = (
-            _filled(result, 1) if gradient is None else conversion.asarray(gradient, result.dtype, copy=True)
-        )
+        seed = filled_like(result, 1) if gradient is None else hooks.as_gradient(gradient, result)
         if seed.shape != result.shape:
             raise ShapeError(
                 f"backward: the gradient has shape {seed.shape}, but the tensor has {result.shape}"
@@ -146,7 +144,7 @@ class Linearized:
                 seeds[root] = tape.add(seeds.get(root), g)
             found = tape.propagate(seeds, [x for x in order if x in reaching], set(self._targets))
             return [
-                alias(found[target]) if target in found else _filled(x, 0)
+                alias(found[target]) if target in found else filled_like(x, 0)
                 for target, x in zip(self._targets, self.variables, strict=True)
             ]
 
@@ -163,7 +161,8 @@ class Linearized:
 def _variable(name: str, argument: Any) -> Tensor:
     x = conversion.asarray(argument)._local()
     if not is_inexact(x.dtype):
-        raise DTypeError(f"{name}: only floats have gradients, not {x.dtype}; cast it, or change argnums")
+        advice = "bind it with functools.partial" if name == "jvp" else "change argnums"
+        raise DTypeError(f"{name}: only floats have gradients, not {x.dtype}; cast it, or {advice}")
     source = x._source() if RECORDING.get() else None
     return Tensor(x._node, x._device, Entry([source] if source else (), lambda g: [g] if source else ()))
 
@@ -181,7 +180,7 @@ def value_and_grad(function: Callable[..., Any], argnums: int | Sequence[int] = 
             raise ShapeError(
                 f"grad: the function must return one float element, not {got}; reduce it, as by sum or abs"
             )
-        return call.released([value])[0], call.nested(call.pull([value], [_filled(value, 1)]))
+        return call.released([value])[0], call.nested(call.pull([value], [filled_like(value, 1)]))
 
     return differentiated
 
@@ -220,7 +219,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
         results, pullback = [detached(conversion.asarray(x)) for x in leaves], returned[1]
 
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
-            cotangents = [found[i] if i in found else _filled(x, 0) for i, x in enumerate(results)]
+            cotangents = [found[i] if i in found else filled_like(x, 0) for i, x in enumerate(results)]
             answer = pullback(trees.unflatten(outline, cotangents))
             if len(args) > 1 and not (isinstance(answer, tuple | list) and len(answer) == len(args)):
                 raise GradientError(
@@ -246,7 +245,7 @@ def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
 def _checked(name: str, part: Any, operand: Tensor | None) -> Tensor | None:
     if part is None or operand is None:
         return None
-    gradient = conversion.asarray(part, operand.dtype)
+    gradient = hooks.as_gradient(part, operand)
     if gradient.shape != operand.shape:
         raise ShapeError(
             f"{name}: the pullback gave shape {gradient.shape} for an argument of {operand.shape}"

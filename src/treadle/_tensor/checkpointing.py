@@ -76,7 +76,7 @@ class _Checkpoint(Transform, hooks.Unnoticed):
     def finish(self) -> None:
         """Whatever the function made, and returned or kept, becomes a tensor of its caller."""
         made = [x._fresh() for alive in self._made if (x := alive()) is not None and x not in self._originals]
-        if any(x._requires_grad for x in made):
+        if any(x._requires_grad for x in (*made, *self._originals)):
             raise GradientError("checkpoint: make a tensor that requires a gradient outside the function")
         order = topological([x._entry for x in made if x._entry], self._sources)
         used = {parent for entry in order for parent in entry.inputs}

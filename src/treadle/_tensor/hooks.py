@@ -9,6 +9,7 @@ from typing import Any
 
 from treadle._errors import ArgumentTypeError, GradientError, ShapeError, TraceError
 from treadle._tensor import conversion
+from treadle._tensor.devices import Loose
 from treadle._tensor.entries import FREED, Entry
 from treadle._tensor.handles import alias
 from treadle._tensor.modes import TRACE
@@ -97,6 +98,12 @@ class _Keeper:
             self.keep(x, gradient)
 
 
+def as_gradient(value: Any, of: Tensor) -> Tensor:
+    """One that the user gives. A backward pass runs where its gradients are, so a loose one is placed."""
+    x = conversion.asarray(value, of._node.dtype)
+    return alias(x, of._device if type(x._device) is Loose else None)
+
+
 def run(hooks: Hooks, gradient: Tensor) -> Tensor:
     if isinstance(trace := TRACE.get(), Unnoticed):
         return trace.run_outside(hooks, gradient)
@@ -105,7 +112,7 @@ def run(hooks: Hooks, gradient: Tensor) -> Tensor:
     for hook in sorted(hooks.values(), key=lambda hook: isinstance(hook, _Keeper)):
         # A copy, since other tensors may be getting this very gradient.
         answer = hook(given := alias(gradient))
-        result = given if answer is None else conversion.asarray(answer, gradient.dtype)
+        result = given if answer is None else as_gradient(answer, gradient)
         if result.shape != gradient.shape:
             raise ShapeError(f"a hook gave shape {result.shape} for a gradient of shape {gradient.shape}")
         gradient = result

@@ -8,16 +8,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from treadle._errors import ArgumentError, DTypeError, GradientError, ShapeError
 from treadle._graph.dtypes import is_float, is_inexact
 from treadle._tensor import trees
-from treadle._tensor.autograd import Linearized
+from treadle._tensor.autograd import Linearized, filled_like
 from treadle._tensor.conversion import asarray, cast
 from treadle._tensor.functions.arguments import check_functions
-from treadle._tensor.functions.primitives import filled, iota, moved, narrowed, reshaped
+from treadle._tensor.functions.primitives import iota, moved, narrowed, reshaped
+from treadle._tensor.hooks import as_gradient
 from treadle._tensor.mapping import Mapped
 from treadle._tensor.tensor import Tensor
 
@@ -27,12 +28,22 @@ FORWARD_FROM = 4
 Linear = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
+def _results(call: Linearized) -> list[Tensor]:
+    return [asarray(x)._local() for x in trees.flatten(call.value)[0] if x is not None]
+
+
+def _like_results(call: Linearized, items: Iterable[Any]) -> Any:
+    """None stays None, as where attention gives no weights."""
+    rest = iter(items)
+    return trees.map_leaves(lambda x: None if x is None else next(rest), call.value)
+
+
 def _pushed(call: Linearized, results: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Tensor]:
     floats = [x for x in results if is_inexact(x.dtype)]
-    zeros = [filled(x.shape, 0, x.dtype) for x in floats]
+    zeros = [filled_like(x, 0) for x in floats]
     back = Linearized("jvp", lambda *seeds: call.pull(floats, seeds), range(len(zeros)), zeros, {}, call)
     found = iter(back.pull(back.value, tangents))
-    return [next(found) if is_inexact(x.dtype) else filled(x.shape, 0, x.dtype) for x in results]
+    return [next(found) if is_inexact(x.dtype) else filled_like(x, 0) for x in results]
 
 
 def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -43,14 +54,13 @@ def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence
     call = Linearized("jvp", function, range(len(primals)), primals, {})
     if (given := trees.in_order(tangents, call.outline)) is None:
         raise ArgumentError("jvp: tangents must be nested like primals")
-    directions = [asarray(t, x.dtype) for t, x in zip(given, call.variables, strict=True)]
+    directions = [as_gradient(t, x) for t, x in zip(given, call.variables, strict=True)]
     for t, x in zip(directions, call.variables, strict=True):
         if t.shape != x.shape:
             raise ShapeError(f"jvp: a tangent has shape {t.shape}, but its primal has {x.shape}")
-    leaves, outline = trees.flatten(call.value)
-    results = list(map(asarray, leaves))
+    results = _results(call)
     changes = _pushed(call, results, directions)
-    return trees.unflatten(outline, call.released(results)), trees.unflatten(outline, changes)
+    return _like_results(call, call.released(results)), _like_results(call, changes)
 
 
 def _matrix(trace: Mapped, linear: Linear, domain: Sequence[Tensor]) -> list[list[Tensor]]:
@@ -59,9 +69,7 @@ def _matrix(trace: Mapped, linear: Linear, domain: Sequence[Tensor]) -> list[lis
     count = trace.batching.count = edges[-1]
     rows = reshaped(iota(count), (count, 1))
     units = [
-        trace.enter(
-            reshaped(cast(rows == iota(x._node.size) + start, x._node.dtype), (count, *x._node.shape))
-        )
+        trace.enter(reshaped(as_gradient(rows == iota(x._node.size) + start, x), (count, *x._node.shape)))
         for x, start in zip(domain, edges, strict=False)
     ]
     with trace.tracing():
@@ -101,11 +109,13 @@ def jacobian(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
         trace = Mapped(1)  # the function's graph does not vary, so it is computed once for all rows
         with trace.tracing():
             call = Linearized("jacobian", function, argnums, args, kwargs)
-            leaves, outline = trees.flatten(call.value)
-            results = [asarray(x)._local() for x in leaves]
+            results = _results(call)
             if wrong := [x.dtype for x in results if not is_float(x.dtype)]:
-                raise DTypeError(f"jacobian: the function must return floats, not {wrong[0]}")
-        return trees.unflatten(outline, map(call.nested, _blocks(trace, call, results)))
+                raise DTypeError(
+                    f"jacobian: the function must return floats, not {wrong[0]}; "
+                    "for complex values, here or in hessian, work on the real and imaginary parts"
+                )
+        return _like_results(call, map(call.nested, _blocks(trace, call, results)))
 
     return derivative
 

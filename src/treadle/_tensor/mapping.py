@@ -40,10 +40,7 @@ class Mapped(Transform):
 
     def single(self, node: Node, deed: str) -> Node:
         if self.batching.varies(node):
-            raise TraceError(
-                f"{self.subject} is traced once, so where the examples differ it cannot {deed}; "
-                "choose with tr.where, and return what it finds"
-            )
+            raise TraceError(f"{self.subject} is traced once, so where the examples differ it cannot {deed}")
         return node
 
 
@@ -110,7 +107,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             results = {n: asarray(x)._local() for n, x in enumerate(leaves) if x is not None}
         for n in results:
             if axes[n] is None:
-                trace.single(results[n]._node, "give one result for None in out_axes")
+                trace.single(results[n]._node, "give one result for None in out_axes; give it an axis")
         for n, x in zip(results, trace.leave(list(results.values())), strict=True):
             leaves[n] = x[0, ...] if axes[n] is None else moved(x, [0], as_axis("vmap", axes[n], x.ndim))
         return trees.unflatten(outline, leaves)

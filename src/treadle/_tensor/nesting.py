@@ -19,6 +19,12 @@ from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.program import Feed
 from treadle._tensor.tensor import Number, Tensor
 
+_READING = "read a value (by item, numpy, if, or a shape that depends on data); choose with tr.where"
+_WRITING = (
+    "write to a tensor from outside, as BatchNorm does while training; "
+    "map that tensor too, return the value instead, or call eval()"
+)
+
 
 class InnerTrace(tracing.Trace):
     """Its sizes, guards and feeds are those of the trace around it, if there is one."""
@@ -119,7 +125,7 @@ class Transform(InnerTrace):
             inner = [alias(x) for x in (*results, *written)]
         for x in written:
             if not self._originals[x][1]:
-                self.single(x._node, "write to a tensor from outside, as BatchNorm does while training")
+                self.single(x._node, _WRITING)
         outer = self._outer(inner, [True] * len(inner))
         for (x, taped), value in zip(written.items(), outer[len(results) :], strict=True):
             with changed(RECORDING, taped):
@@ -154,8 +160,7 @@ class Transform(InnerTrace):
         ]
 
     def _read(self, node: Node) -> Tensor:
-        deed = "read a value (by item, numpy, if, or a shape that depends on data)"
-        return Tensor(self.single(node, deed), default_device())
+        return Tensor(self.single(node, _READING), default_device())
 
     def reveal(self, node: Node) -> None:
         with changed(TRACE, self.outer):
