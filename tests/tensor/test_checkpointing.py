@@ -130,3 +130,23 @@ def test_what_was_done_before_an_exception_stands():
 def test_an_argument_cannot_become_a_leaf_inside():
     with pytest.raises(GradientError, match="outside the function"):
         tr.checkpoint(lambda x: setattr(x, "requires_grad", True))(tr.ones(2))
+
+
+@pytest.mark.parametrize("transform", [tr.checkpoint, tr.vmap])
+def test_backward_leaves_the_tape_of_what_was_only_detached(transform):
+    maker, judge = nn.Parameter(tr.ones(2)), nn.Parameter(tr.ones(()))
+    fake = maker * 3
+    judged = transform(lambda x: x.detach() * judge)
+    judged(fake).sum().backward()
+    fake.sum().backward()
+    judged(fake).sum().backward()
+    assert (maker.grad.tolist(), judge.grad.item()) == ([3, 3], 12)
+    with pytest.raises(GradientError, match="freed"):
+        (transform(tr.sin)(fake) * judge).sum().backward()
+
+
+def test_a_freed_tape_may_lie_under_a_result_that_is_not_used():
+    weight = nn.Parameter(tr.ones(2))
+    (old := weight * 3).sum().backward()
+    tr.checkpoint(lambda: (weight * 2, weight * old))()[0].sum().backward()
+    assert weight.grad.tolist() == [5, 5]

@@ -136,7 +136,10 @@ class Transform(InnerTrace):
 
     def _outer(self, results: Sequence[Tensor], roles: Sequence[bool]) -> list[Tensor]:
         nodes = self.results_for([x._node for x in results], roles)
-        sources, ends = dict(self._sources), [x._entry for x in results]
+        ends = [x._entry for x in results]
+        # Not what was only detached or looked at, since `backward` frees all that is under an entry.
+        reached = set(topological(filter(None, ends), self._sources))
+        sources = {entry: source for entry, source in self._sources.items() if entry in reached}
 
         def pull(found: dict[int, Tensor]) -> list[Tensor | None]:
             self.outer, self._recording = TRACE.get(), RECORDING.get()
@@ -152,7 +155,7 @@ class Transform(InnerTrace):
             return list(map(dict(zip(parts, gradients, strict=True)).get, sources))
 
         entries: Sequence[Any] = [None] * len(nodes)
-        if RECORDING.get() and sources and any(ends):
+        if RECORDING.get() and self._sources and any(ends):
             entries = record_results([outer for outer, _ in sources.values()], len(nodes), pull)
         return [
             dispatch.lazy(node, x._device, entry if x._entry and is_inexact(node.dtype) else None)
