@@ -150,3 +150,19 @@ def test_a_freed_tape_may_lie_under_a_result_that_is_not_used():
     (old := weight * 3).sum().backward()
     tr.checkpoint(lambda: (weight * 2, weight * old))()[0].sum().backward()
     assert weight.grad.tolist() == [5, 5]
+
+
+def test_reading_values_on_the_way_computes_nothing_twice():
+    calls = []
+
+    def counted(x):
+        calls.append(None)
+        return x + 1
+
+    def function(x):
+        for _ in range(5):
+            x = tr.host_call(counted, x, shape=x.shape, dtype=x.dtype)
+            assert x.sum() > 0
+        return x
+
+    assert (tr.checkpoint(function)(tr.zeros(2)).tolist(), len(calls)) == ([5, 5], 5)

@@ -35,6 +35,8 @@ class _Checkpoint(Transform, hooks.Unnoticed):
         self._passed = set(map(id, arguments))
         self._given: dict[Node, Node] = {}
         self._after: Node | None = None
+        self._copies: dict[Node, Node] = {}
+        """Of what lies under the values that were read in this pass, so that it is computed once."""
         self._made: list[weakref.ref[Tensor]] = []
 
     def stand_in(self, tensor: Tensor) -> Tensor:
@@ -57,13 +59,16 @@ class _Checkpoint(Transform, hooks.Unnoticed):
             yield
         finally:
             self._after = None
+            self._copies.clear()
 
     def results_for(self, nodes: Sequence[Node], roles: Sequence[bool]) -> list[Node]:
         given = {inner: After()(x, self._after) if self._after else x for inner, x in self._given.items()}
-        return substitute(nodes, {x: x for x in self.outside} | given)
+        return substitute(nodes, {x: x for x in self.outside} | given | self._copies)
 
     def single(self, node: Node, deed: str) -> Node:
-        return self.results_for([node], [True])[0]
+        order = topological([node], self._copies.keys() | self.outside)
+        self._copies.update(zip(order, self.results_for(order, [True] * len(order)), strict=True))
+        return self._copies[node]
 
     def run_outside(self, waiting: hooks.Hooks, gradient: Tensor) -> Tensor:
         if isinstance(self.outer, Recording) and self.outer.backward.cotangents:  # they have no values yet
@@ -95,6 +100,7 @@ class _Checkpoint(Transform, hooks.Unnoticed):
         for x, place in shared.items():
             views.share(x, *place)
         self._made.clear()
+        self._copies.clear()
 
 
 def checkpoint(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
