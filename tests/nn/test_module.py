@@ -266,3 +266,13 @@ def test_set_submodule_replaces_or_adds_but_hides_nothing_else():
     assert isinstance(model[0][0].act, nn.Tanh)
     model.set_submodule("0.0", nn.ReLU(), strict=True)
     assert isinstance(model[0][0], nn.ReLU)
+
+
+@pytest.mark.parametrize("transform", [tr.checkpoint, tr.vmap])
+def test_a_transform_cannot_hide_a_layers_parameters(transform):
+    model, layer = nn.Module(), nn.Linear(2, 2)
+    with pytest.raises(ValueError, match="would hide the parameters of its Linear"):
+        model.wrapped = transform(layer)
+    model.layer = layer
+    model.wrapped = transform(layer)
+    assert model.wrapped(tr.ones((3, 2))).shape == (3, 2)

@@ -121,4 +121,5 @@ def checkpoint(function: Callable[Parameters, Result]) -> Callable[Parameters, R
         finally:
             trace.finish()
 
+    vars(checkpointed)["_transformed"] = function
     return checkpointed

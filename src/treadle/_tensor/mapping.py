@@ -112,4 +112,5 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             leaves[n] = x[0, ...] if axes[n] is None else moved(x, [0], as_axis("vmap", axes[n], x.ndim))
         return trees.unflatten(outline, leaves)
 
+    vars(mapped)["_transformed"] = function
     return mapped

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -89,8 +90,23 @@ class Module(_hooks.Hooked):
         elif name not in attributes(self) and (registry := self._registry_of(name)):
             self._register(registry, name, value)
         else:
+            self._check_nothing_is_hidden(name, value)
             object.__setattr__(self, name, value)
         return touch()
+
+    def _check_nothing_is_hidden(self, name: str, value: Any) -> None:
+        """A module that only a transform holds would never be trained or saved."""
+        inner = value
+        while isinstance(inner, FunctionType):
+            inner = vars(inner).get("_transformed")
+        if not isinstance(inner, Module) or any(inner is module for module in self.modules()):
+            return
+        if any(parameter.requires_grad for parameter in inner.parameters()):
+            raise ArgumentError(
+                f"{type(self).__name__}: {name!r} is a function, which would hide the parameters of its "
+                f"{type(inner).__name__}; assign the module itself, and wrap it where you call it, "
+                f"as in tr.checkpoint(self.{name})(x)"
+            )
 
     def __delattr__(self, name: str) -> None:
         if registry := self._registry_of(name):
