@@ -3,10 +3,11 @@ PYTHONS ?= $(PYTHON)
 MODELS ?= .models
 FOLDER ?= .
 CUDA ?= cuda
+CLIENTS ?= .clients
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: bench-cuda test-cuda demo test test-peers test-install fuzz lint format bench bench-large
+.PHONY: bench-cuda test-cuda demo test test-peers test-clients test-clients-alone test-install fuzz lint format bench bench-large
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -26,6 +27,20 @@ export ORT_DISABLE_TELEMETRY := 1
 	$(BIN)/pip install --quiet --editable ".[$(CUDA)]"
 	touch $@
 
+# torch goes first, or the clients would ask for the newest build, with CUDA.
+$(CLIENTS)/both/ready: tests/clients/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(@D)/bin/pip install --quiet --editable . --requirement $<
+	touch $@
+
+# The same versions of everything, but no onnxruntime.
+$(CLIENTS)/alone/ready: $(CLIENTS)/both/ready
+	$(PYTHON) -m venv $(@D)
+	$(<D)/bin/pip freeze --exclude-editable --exclude onnxruntime --exclude torch > $(@D)/requirements.txt
+	$(@D)/bin/pip install --quiet --no-deps torch==2.13.0 --editable . --requirement $(@D)/requirements.txt
+	touch $@
+
 demo: .venv/ready
 	$(BIN)/python examples/digits.py
 
@@ -34,6 +49,13 @@ test: .venv/ready
 
 test-peers: .venv/peers
 	$(BIN)/pytest -q -n auto tests/peers
+
+test-clients: $(CLIENTS)/both/ready
+	$(<D)/bin/python tests/clients/make_models.py $(CLIENTS)/models
+	$(<D)/bin/pytest -q tests/clients --clients=$(CLIENTS)
+
+test-clients-alone: $(CLIENTS)/alone/ready
+	$(<D)/bin/pytest -q tests/clients --clients=$(CLIENTS)
 
 test-install:
 	$(PYTHON) tools/check_install.py $(PYTHONS)
