@@ -19,7 +19,7 @@ IDENTITY = caffe2_pb2.NetDef(external_input=["x"], external_output=["x"])
         ("Relu", ["nothing"], {}, "'nothing' does not exist"),
         ("Relu", ["text"], {}, "'text' does not hold numbers"),
         ("Relu", ["x"], {"device_option": HIP}, "device_type 6"),
-        ("ReluGradient", ["x", "x"], {}, "AddGradientOperators"),
+        ("TileGradient", ["x"], {}, "AddGradientOperators"),
         ("Scale", ["x"], {"scale": "1 + 1"}, "'scale' must be a float"),
         ("MaxPool", ["x"], {"kernel": 2, "pads": [1]}, "pad needs 4 values"),
         ("MaxPool", ["x"], {"kernel": 2, "order": "CHWN"}, "'CHWN'"),

@@ -63,6 +63,18 @@ def test_an_exported_model_predicts_what_it_did_on_caffe2(writer, theirs, record
     assert_close(workspace.blobs["p"], wanted, rtol=1e-4, atol=1e-5)
 
 
+def test_a_training_net_that_caffe2_saved_trains_as_it_did_there(theirs, recorded):
+    model = programs.training_model()
+    model.param_init_net, model.net = (
+        core.Net(caffe2_pb2.NetDef.FromString((theirs / f"{x}.pb").read_bytes()))
+        for x in ("train_init", "train")
+    )
+    programs.start(model, **programs.BATCH)
+    workspace.RunNet(model.net, 2)
+    wanted = recorded("network")
+    assert_close({name: workspace.blobs[name] for name in wanted}, wanted, rtol=1e-3, atol=2e-5)
+
+
 @pytest.mark.parametrize("kind", _databases.kinds())
 @pytest.mark.parametrize(
     ("shard", "wanted"), [({}, [0, 1, 2, 3, 4, 0]), ({"num_shards": 2, "shard_id": 1}, [1, 3] * 3)]

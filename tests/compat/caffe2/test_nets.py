@@ -3,7 +3,7 @@ import pytest
 
 import treadle as tr
 from treadle.compat.caffe2.proto import caffe2_pb2
-from treadle.compat.caffe2.python import core, workspace
+from treadle.compat.caffe2.python import core, schema, task, workspace
 from treadle.testing import assert_close
 
 X = np.array([[1, -2, 3], [-4, 5, 0.5]], np.float32)
@@ -251,3 +251,46 @@ def test_a_net_serves_many_sizes_from_a_few_plans():
         run_once(net)
         assert_close(got, workspace.FetchBlob("y"))
     assert plans <= 6
+
+
+@either_way
+def test_a_python_operator_has_a_gradient_and_cannot_come_from_a_file(run):
+    def forward(inputs, outputs):
+        outputs[0].reshape(inputs[0].shape)
+        outputs[0].data[...] = inputs[0].data ** 2
+
+    def backward(inputs, outputs):
+        outputs[0].feed(2 * inputs[0].data * inputs[2].data)
+
+    net = core.Net("python")
+    net.AddGradientOperators([net.Python(forward, backward)(net.Scale("x", scale=3.0), "y").SumElements()])
+    feed(x=X)
+    run(net)
+    assert_close(workspace.FetchBlobs(["y", "x_grad"]), [9 * X * X, 18 * X])
+    with pytest.raises(RuntimeError, match="no such function"):
+        workspace.RunOperatorOnce(core.CreateOperator("Python", "x", "y", token="print"))
+
+
+@either_way
+def test_a_copy_serves_strings_and_keeps_the_old_value(run):
+    net = core.Net("copies")
+    net.Copy("words", "same")
+    net.Copy("x", "old")
+    net.Sqr("x", "x")
+    feed(x=X, words=np.array(["a", "b"]))
+    run(net)
+    assert workspace.blobs["same"].tolist() == [b"a", b"b"]
+    assert_close(workspace.FetchBlobs(["old", "x"]), [X, X * X])
+
+
+def test_part_of_a_net_runs_as_a_task_on_a_record():
+    net = core.Net("whole")
+    record = net.set_input_record(schema.Struct(("a", schema.Struct(("b", np.float32)))))
+    hidden = net.Exp("absent", "hidden")
+    part, [y] = net.ClonePartial("part", {hidden: record.a.b()}, [hidden.Sqr([], "y")])
+    schema.FeedRecord(record, [X])
+    with task.Node("here"):
+        work = task.Task(part)
+    workspace.RunPlan(work.get_step())
+    assert (record.field_names(), work.node, y) == (["a:b"], "here", "part/y")
+    assert_close(workspace.blobs[y], X * X)

@@ -29,11 +29,12 @@ def test_the_example_follows_caffe2_and_serves_what_it_learnt():
     assert figures == pytest.approx([2.3648, 0.3185, 0.8344, 0.8344], abs=0.03)
 
 
-def test_arguments_come_from_the_call_the_scope_and_the_model_in_that_order():
+def test_arguments_come_from_the_call_the_scope_and_the_model_in_that_order(request):
     def probe(model, order="none", depth=0):
         return order, depth
 
     brew.Register(probe)
+    request.addfinalizer(lambda: brew.HELPERS.pop("probe"))
     model = ModelHelper(arg_scope={"order": "NHWC", "depth": 1})
     with brew.arg_scope(brew.probe, depth=2), brew.arg_scope([probe], order="inner"):
         assert (brew.probe(model), brew.probe(model, "given", depth=3)) == (("inner", 2), ("given", 3))

@@ -80,22 +80,37 @@ class Backward:
             raise EnforceError(f"{op.type} is a gradient operator, and has no gradient of its own")
         if arriving and op.type in ("If", "While"):
             raise UnsupportedError(f"{op.type} has no gradient here; train without it, or use StopGradient")
+        if arriving and op.type == "Python":
+            self._call_back(op, arriving, position)
         if not arriving or not (wanted := differentiable(op)):
             return
         seeds = {n: self._dense(op.output[n], found, position + 1) for n, found in arriving.items()}
         inputs = [self._value(blob, position) for blob in op.input]
         if draws(op):
             inputs += [self._value(mask, position + 1) for mask in op.output[1:]]
-        results = {}
-        for n in wanted:
-            blob = op.input[n]
-            shared = blob in self._pending or list(op.input).count(blob) > 1
-            results[n] = f"_{blob}_grad_autosplit_{position}_{n}" if shared else f"{blob}_grad"
+        results = {n: self._name(op, n, position) for n in wanted}
         self.operators.append(gradient_operator(op, inputs, seeds, results))
         rows = row_indices(op)
         for n, name in results.items():
             part = GradientSlice(inputs[rows], name) if n == 0 and rows is not None else name
             self._add(op.input[n], part, position)
+
+    def _name(self, op: caffe2_pb2.OperatorDef, n: int, position: int) -> str:
+        blob = op.input[n]
+        shared = blob in self._pending or list(op.input).count(blob) > 1
+        return f"_{blob}_grad_autosplit_{position}_{n}" if shared else f"{blob}_grad"
+
+    def _call_back(self, op: caffe2_pb2.OperatorDef, arriving: Mapping[int, Gradient], position: int) -> None:
+        if len(arriving) < len(op.output):
+            raise EnforceError("the gradient of a Python operator needs that of each of its outputs")
+        inputs = [self._value(blob, position) for blob in op.input]
+        inputs += [self._value(blob, position + 1) for blob in op.output]
+        inputs += [self._dense(op.output[n], found, position + 1) for n, found in arriving.items()]
+        results = [self._name(op, n, position) for n in range(len(op.input))]
+        arg = [*op.arg, make_argument("backward", 1)]
+        self.operators.append(caffe2_pb2.OperatorDef(type=op.type, input=inputs, output=results, arg=arg))
+        for blob, name in zip(op.input, results, strict=True):
+            self._add(blob, name, position)
 
     def _dense(self, blob: str, gradient: Gradient, position: int) -> str:
         if isinstance(gradient, str):

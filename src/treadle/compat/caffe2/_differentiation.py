@@ -5,12 +5,13 @@ It carries the forward arguments, and three more that say which gradients come i
 Within one plan, the repeated forward work is shared with the forward operator's.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import treadle as tr
 from treadle import Tensor
 from treadle.compat._dtypes import FLOATS
-from treadle.compat._engine import ArgumentError, ShapeError, UnsupportedError, limits
+from treadle.compat._engine import ArgumentError, ShapeError, limits
 from treadle.compat.caffe2._messages import make_argument
 from treadle.compat.caffe2._operators.registry import DEFINITIONS, Call, Definition, lookup
 from treadle.compat.caffe2.proto import caffe2_pb2
@@ -73,11 +74,6 @@ def gradient_operator(
 def bind_gradient(
     op: caffe2_pb2.OperatorDef, definition: Definition, given: dict[str, caffe2_pb2.Argument], call: Call
 ) -> Callable[..., list[Tensor]]:
-    if not {_SEEDED, _WANTED, _OUTPUTS} <= given.keys():
-        raise UnsupportedError(
-            "Caffe2's own gradient operators are not implemented; "
-            "get ours from Net.AddGradientOperators or GradientRegistry.GetGradientForOp"
-        )
     seeded, wanted, outputs = given.pop(_SEEDED).ints, given.pop(_WANTED).ints, given.pop(_OUTPUTS).i
     masked = definition.random and not _flags(op).get("is_test")
     count, rows = len(op.input) - len(seeded) - masked, row_indices(op)
@@ -94,17 +90,34 @@ def bind_gradient(
             inputs[0] = tr.take(inputs[0], picks.reshape(-1), axis=0)
             inputs[rows] = tr.arange(picks.size).reshape(picks.shape)
 
-        def weighted(variables: dict[int, Tensor]) -> Tensor:
-            results = forward(*[variables.get(n, x) for n, x in enumerate(inputs)], **draw)
-            terms = [_weighted(results[n], seed) for n, seed in zip(seeded, seeds, strict=True)]
-            return sum(terms[1:], terms[0])
-
-        found = tr.grad(weighted)({n: inputs[n] for n in wanted if inputs[n].dtype in FLOATS})
-        if rows is not None and 0 in found:
+        found = pull_back(
+            functools.partial(forward, **draw), inputs, dict(zip(seeded, seeds, strict=True)), wanted
+        )
+        if rows is not None and wanted[0] == 0:
             found[0] = found[0].reshape(picks.shape + inputs[0].shape[1:])
-        return [found[n] if n in found else tr.zeros_like(inputs[n]) for n in wanted]
+        return found
 
     return gradients
+
+
+def is_ours(given: Mapping[str, caffe2_pb2.Argument]) -> bool:
+    """Whether a gradient operator with these arguments came from here, rather than from Caffe2."""
+    return {_SEEDED, _WANTED, _OUTPUTS} <= given.keys()
+
+
+def pull_back(
+    forward: Callable[..., list[Tensor]],
+    inputs: Sequence[Tensor],
+    seeds: Mapping[int, Tensor],
+    wanted: Sequence[int],
+) -> list[Tensor]:
+    def weighted(variables: dict[int, Tensor]) -> Tensor:
+        results = forward(*[variables.get(n, x) for n, x in enumerate(inputs)])
+        terms = [_weighted(results[n], seed) for n, seed in seeds.items()]
+        return sum(terms[1:], terms[0])
+
+    found = tr.grad(weighted)({n: inputs[n] for n in wanted if inputs[n].dtype in FLOATS})
+    return [found[n] if n in found else tr.zeros_like(inputs[n]) for n in wanted]
 
 
 def _weighted(y: Tensor, seed: Tensor) -> Tensor:

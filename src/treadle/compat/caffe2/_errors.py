@@ -20,7 +20,7 @@ class DatabaseError(FileError, RuntimeError):
 
 
 class DuplicateError(EnforceError, AssertionError):
-    """A name is declared twice."""
+    """A name is declared twice, or in two ways."""
 
 
 class NetFormatError(FormatError, RuntimeError):

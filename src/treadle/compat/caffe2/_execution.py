@@ -33,31 +33,37 @@ def value_of(blobs: Blobs, name: str) -> Any:
     return value.compute() if isinstance(value, Deferred) else value
 
 
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in ANY
+
+
 def _arrays(program: Program, blobs: Blobs) -> dict[int, Array]:
     found = {}
     for name, slot in program.reads.items():
         found[slot] = value = value_of(blobs, name)
-        if not isinstance(value, np.ndarray) or value.dtype not in ANY:
+        if slot in program.operands and not _is_numeric(value):
             raise EnforceError(f"blob {name!r} does not hold numbers, and this operator takes nothing else")
     return found
 
 
 def _evaluate(program: Program, known: Mapping[int, Array], wanted: Collection[int]) -> list[Array]:
     with tr.settings(device=program.device()):
-        results = program.compute({slot: _tensor(array) for slot, array in known.items()}, wanted)
+        results = program.compute(_tensors(known), wanted)
         with enforcing(program.steps[0].label if len(program.steps) == 1 else "the net"):
             tr.eval(results)
             return [y.numpy() for y in results]
 
 
-def _tensor(array: Array) -> Tensor:
-    return operand(array, copy=False)
+def _tensors(known: Mapping[int, Array]) -> dict[int, Tensor]:
+    return {slot: operand(array, copy=False) for slot, array in known.items() if _is_numeric(array)}
 
 
 def run_once(program: Program, blobs: Blobs) -> dict[str, Array]:
     """All the blobs that the program writes."""
-    results = _evaluate(program, _arrays(program, blobs), program.writes.values())
-    return dict(zip(program.writes, results, strict=True))
+    known = _arrays(program, blobs)
+    wanted = [slot for slot in program.writes.values() if slot not in known]
+    known.update(zip(wanted, _evaluate(program, known, wanted), strict=True))
+    return {blob: known[slot] for blob, slot in program.writes.items()}
 
 
 def describe(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Tensor]:
@@ -65,7 +71,10 @@ def describe(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Tensor]:
 
     None is computed, unless a shape depends on it.
     """
-    ops, given = [], {name for name, value in blobs.items() if isinstance(value, np.ndarray | Deferred)}
+    ops, given = (
+        [],
+        {name for name, value in blobs.items() if isinstance(value, Deferred) or _is_numeric(value)},
+    )
     for op in net.op:
         if given.issuperset(operands(op)) and not (op.type in DEFINITIONS and DEFINITIONS[op.type].host):
             ops.append(op)
@@ -73,7 +82,7 @@ def describe(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Tensor]:
         else:
             given.difference_update(op.output)
     program = Program(net, ops)
-    known = {slot: tr.asarray(array) for slot, array in _arrays(program, blobs).items()}
+    known = _tensors(_arrays(program, blobs))
     slots = program.reads | program.writes
     return dict(zip(slots, program.compute(known, slots.values()), strict=True))
 
@@ -90,12 +99,13 @@ class Compiled:
     ) -> None:
         """With `ends`, the results that no operator reads are outputs too."""
         self.program = program
-        consumed = {slot for step in program.steps for slot in step.inputs}
         trains = not program.reads.keys().isdisjoint(program.writes)
         self._stored = {slot for blob, slot in program.writes.items() if blob in outputs}
         for step in program.steps:
             # A gradient that no update reads is that of the data.
-            if step.draws or (ends and consumed.isdisjoint(step.outputs) and not (trains and step.backward)):
+            if step.draws or (
+                ends and program.operands.isdisjoint(step.outputs) and not (trains and step.backward)
+            ):
                 self._stored.update(step.outputs)
         self._stored -= set(program.reads.values())
         self._changing = {slot for blob, slot in program.reads.items() if blob in changing}
@@ -129,8 +139,10 @@ class _Plan:
         self, program: Program, constants: Mapping[int, Array], outputs: Sequence[int], device: str
     ) -> None:
         self._constants, self._outputs, self._device = constants, outputs, device
-        self._inputs = inputs = [slot for slot in program.reads.values() if slot not in constants]
-        weights = {slot: _tensor(array) for slot, array in constants.items()}
+        self._inputs = inputs = [
+            slot for slot in program.reads.values() if slot in program.operands and slot not in constants
+        ]
+        weights = _tensors(constants)
 
         def function(*tensors: Tensor) -> list[Tensor]:
             with tr.settings(device=device, compile="auto"):  # so that shapes fold without a kernel

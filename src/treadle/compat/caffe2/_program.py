@@ -8,6 +8,7 @@ from treadle import Tensor
 from treadle.compat._engine import ArgumentError, UnsupportedError, choose_device, limits, printable
 from treadle.compat.caffe2 import _differentiation
 from treadle.compat.caffe2._errors import applying, enforcing
+from treadle.compat.caffe2._foreign_gradients import bind_foreign
 from treadle.compat.caffe2._messages import arguments_of
 from treadle.compat.caffe2._operators.registry import DEFINITIONS, Call, lookup
 from treadle.compat.caffe2.proto import caffe2_pb2
@@ -36,6 +37,8 @@ class Program:
         """The blobs that must exist beforehand."""
         self.writes: dict[str, int] = {}
         """The last value of each blob that is written."""
+        self.operands: set[int] = set()
+        """The slots that something computes with."""
         self._device_types: set[int] = set()
         self._on_reference, self._gpu = False, 0
         self._slots = itertools.count()
@@ -54,16 +57,19 @@ class Program:
         with enforcing(label):
             function = _bind(op, Call(list(op.input), list(op.output), generator))
         inputs = [self.slot(blob) for blob in operands(op)]
-        outputs = [next(self._slots) for _ in op.output]
+        renames = op.type == "Copy" and len(op.output) == 1  # and so serves blobs of any kind
+        outputs = inputs if renames else [next(self._slots) for _ in op.output]
+        self.operands.update(() if renames else inputs)
         if _differentiation.differentiable(op):
             written = set(op.output)
             for blob, slot in zip(op.input, inputs, strict=True):
                 if blob in written:
                     self.writes[_differentiation.saved_name(op, blob)] = slot
         self.writes.update(zip(op.output, outputs, strict=True))
-        self.steps.append(
-            Step(label, function, inputs, outputs, _differentiation.draws(op), op.is_gradient_op)
-        )
+        if not renames:
+            self.steps.append(
+                Step(label, function, inputs, outputs, _differentiation.draws(op), op.is_gradient_op)
+            )
 
     def slot(self, blob: str) -> int:
         """That of the blob's latest value. A blob that has not been written becomes one that is read."""
@@ -107,6 +113,8 @@ def _bind(op: caffe2_pb2.OperatorDef, call: Call) -> Callable[..., list[Tensor]]
     definition, given = lookup(forward or op.type), arguments_of(op)
     if not op.output:
         raise ArgumentError("it needs an output")
+    if forward and not _differentiation.is_ours(given):
+        return bind_foreign(forward, given, call)
     if forward:
         return _differentiation.bind_gradient(op, definition, given, call)
     return definition.bind(given, call)

@@ -13,10 +13,10 @@ from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._differentiation import SAVED
 from treadle.compat.caffe2._errors import EnforceError, NetFormatError
 from treadle.compat.caffe2._execution import value_of
-from treadle.compat.caffe2._messages import as_net, blob_name, read_tensor
+from treadle.compat.caffe2._messages import as_net, blob_name, parse, read_tensor
 from treadle.compat.caffe2._plans import run_plan
 from treadle.compat.caffe2._running import Aliases, Run, Schedule, refuse_writers
-from treadle.compat.caffe2._storing import Handle
+from treadle.compat.caffe2._storing import Handle, deserialize, serialize
 from treadle.compat.caffe2.proto import caffe2_pb2
 
 
@@ -45,7 +45,7 @@ def _fetch(blobs: Mapping[str, Any], name: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Blob:
+class Blob(Partial):
     workspace: Workspace
     name: str
 
@@ -55,6 +55,13 @@ class Blob:
 
     def fetch(self) -> Any:
         return self.workspace.fetch_blob(self.name)
+
+    def serialize(self, name: Any) -> bytes:
+        [(_, data)] = serialize(blob_name(name), value_of(self.workspace._values, self.name), chunk_size=0)
+        return data
+
+    def deserialize(self, serialized: bytes) -> None:
+        self.workspace._store(self.name, deserialize([parse("the blob", caffe2_pb2.BlobProto, serialized)]))
 
 
 @dataclass(frozen=True)
@@ -93,9 +100,11 @@ class Workspace(Partial):
         return Blob(self, blob_name(name))
 
     def feed_blob(self, name: Any, value: Any) -> None:
-        name = blob_name(name)
+        self._store(name := blob_name(name), _as_blob(name, value))
+
+    def _store(self, name: str, value: Any) -> None:
         run = self._begin()
-        run.store({name: _as_blob(name, value)})
+        run.store({name: value})
         self._commit(run)
         self._fed.add(name)
 

@@ -9,6 +9,7 @@ import lzma
 from pathlib import Path
 
 import numpy as np
+from caffe2.proto import caffe2_pb2
 from caffe2.python import core, workspace
 
 random = np.random.RandomState(0)
@@ -72,6 +73,8 @@ def case(op, *inputs, outputs=1, seed=0, inplace=(), **kwargs):
         seeds = ["seed" if n == seed else None for n in range(outputs)]
         steps, blobs = core.GradientRegistry.GetGradientForOp(operator, seeds)
         workspace.RunOperatorsOnce(steps)
+        found["gradient_net"] = caffe2_pb2.NetDef(op=[operator, *steps]).SerializeToString().hex()
+        found["gradient_blobs"] = [None if isinstance(x, core.GradientSlice) else x for x in blobs]
         found["out_grads"] = [name and plain(gradient) for name in seeds]
         found["in_grads"] = [blob and plain(dense(blob, x)) for blob, x in zip(blobs, inputs)]  # noqa: B905
 
@@ -320,5 +323,114 @@ case("ReduceMin", ints([[1, 1, 2]], np.float32))
 case("ReduceBackMax", ints([[2, 1, 2]], np.float32))
 case("MaxPool", ints([[[[1, 1], [0, 1]]]], np.float32), global_pooling=1)
 case("SoftmaxWithLoss", f(2, 3) * 100, ints([0, 1]), outputs=2, seed=1)
+
+rows, lengths, ids = f(5, 2), ints([2, 0, 3]), ints([0, 0, 1, 1, 1])
+for name in ("Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"):
+    case(f"SortedSegmentRange{name}", rows, ids)
+case("LengthsMax", rows, lengths)
+case("UnsortedSegmentWeightedSum", rows, f(5), ids[::-1])
+case("SparseSortedSegmentWeightedSum", rows, f(5), ints([4, 1, 1, 0, 2]), ids)
+forward("SparseLengthsPositionalWeightedSum", rows, f(3), ints([4, 1, 1, 0, 2]), lengths)
+case("PackSegments", lengths, rows)
+forward("PackSegments", lengths, rows, outputs=2, max_length=2, pad_minf=1, return_presence_mask=1)
+forward("PackSegments", ints([2, 2]), rows)
+case("UnpackSegments", lengths, f(3, 3, 2))
+case("PackRNNSequence", rows, lengths)
+case("UnpackRNNSequence", f(3, 3, 2), lengths)
+case("ReversePackedSegs", f(3, 3, 2), lengths)
+forward("LengthsPad", rows, lengths, target_length=3)
+forward("AddPadding", rows, lengths, f(2), f(2), outputs=2, end_padding_width=2)
+forward("AddPadding", rows)
+forward("RemovePadding", rows, ints([2, 3]), outputs=2)
+forward("GatherPadding", rows, ints([2, 3]), outputs=2)
+forward("PadEmptySamples", lengths, rows, outputs=2)
+for name in ("LengthsToSegmentIds", "LengthsRangeFill", "LengthsToRanges", "LengthsToShape"):
+    forward(name, lengths)
+forward("LengthsToShape", ints([2, 2, 2]))
+forward("SegmentIdsToLengths", ints([0, 0, 2]))
+forward("LengthsSplit", lengths, n_split=2)
+case("LengthsTile", f(3, 2), lengths)
+forward("LengthsGather", rows, lengths, ints([2, 1, 0]))
+ranges = ints([[[0, 1], [2, 2]], [[4, 0], [3, 2]]])
+forward("GatherRanges", f(5), ranges, outputs=2)
+forward("GatherRangesToDense", f(5), ranges, longs([5, 4, 3, 2, 1]), outputs=2, lengths=[1, 2])
+forward("LengthsTopK", f(5), lengths, outputs=2, k=2)
+mask = ints([1, 0, 0, 1, 1], bool)
+forward("BooleanMask", rows, mask, outputs=2)
+forward("BooleanMaskLengths", lengths, mask)
+forward("BooleanUnmask", mask, f(3), ~mask, f(2))
+case("SequenceMask", f(3, 4), lengths, mode="sequence", fill_val=9.0)
+case("SequenceMask", f(2, 3, 4), mode="lowerdiag", batch=0, axis=2, fill_val=9.0)
+forward("SplitByLengths", f(1, 5), ints([1, 1, 0, 3]), outputs=2, axis=1)
+table, bounds, counts = (
+    np.float32([[0, 1], [1, 3], [1.5, 2], [9, -1]]),
+    np.float32([1, 2, 1, 1, 3]),
+    ints([2, 3]),
+)
+forward("Bucketize", table, boundaries=[1.0, 2.0])
+forward("BatchBucketize", table, ints([1, 0]), bounds, counts)
+forward("BatchBucketOneHot", table, counts, bounds)
+forward("BatchOneHot", longs(table), counts, longs(bounds))
+forward("SegmentOneHot", lengths, longs([0, 3, 1, 1, 2]), longs(4))
+forward("Percentile", table, np.stack([np.float32([1, 2, 0, 1, 4]), positive(5)], 1), counts)
+steps = {f"percentile_{name}": positive(5).tolist() for name in ("mapping", "lower", "upper")}
+forward("BisectPercentile", table, lengths=[2, 3], percentile_raw=[1.0, 2.0, 0.0, 1.0, 4.0], **steps)
+forward("PiecewiseLinearTransform", table, np.float32([0.5, 1, 2, 0, 2, 5]), f(4), f(4))
+forward("BatchBoxCox", table, np.float32([0, 0.5]), positive(2))
+forward("Find", ints([3, 1, 3]), ints([[3, 2], [1, 1]]))
+forward("IsMemberOf", lengths, value=[0, 3])
+forward("Unique", ints([3, 1, 3]), outputs=2)
+case("SparseToDenseMask", longs([7, 1, 3, 7, 9]), rows, f(2), lengths, mask=[7, 3])
+case("BatchSparseToDense", longs(lengths), longs([0, 3, 1, 0, 2]), f(5), f(3, 4), default_value=1.0)
+case("BatchDenseToSparse", longs(lengths), longs([0, 3, 1, 0, 2]), f(3, 4))
+case("SquareRootDivide", f(3, 2), lengths)
+forward("SinusoidPositionEncoding", ints([[1, 1], [3, 3]]), embedding_size=5)
+forward("Histogram", rows, f(3), bin_edges=[-1.0, 0.0, 1.5])
+for spacing in ("linear", "logarithmic"):
+    forward("SelfBinningHistogram", rows, outputs=2, num_bins=3, bin_spacing=spacing, logspace_start=0.1)
+for share in (0.0, 0.3, 1.0):
+    forward("Quantile", rows, f(3), quantile=share)
+image = f(2, 2, 4, 3)
+forward("ChannelStats", image, outputs=2, order="NHWC")
+forward("BatchMoments", image, outputs=2)
+forward("ChannelBackpropStats", image, f(2), positive(2), f(2, 2, 4, 3), outputs=2)
+forward("IntegralImage", image)
+forward("PadImage", image, pads=[-1, 1, 0, -1])
+for order in ("NCHW", "NHWC"):
+    case("Im2Col", image, kernel=2, pad=1, order=order)
+case("LC", image, f(3, 2, 2, 2, 2, 2), f(3, 2, 2), kernel=2)
+pixels = f(1, 3, 2, 2), ints([[[0, -1], [2, 1]]]), positive(1, 2, 2)
+case("SpatialSoftmaxWithLoss", *pixels, outputs=2, seed=1, scale=2.0)
+case("MarginRankingCriterion", f(3), f(3), ints([1, -1, 1]))
+case("CosineEmbeddingCriterion", f(3), ints([1, -1, -1]))
+case("MakeTwoClass", positive(3))
+case("NegateGradient", f(3))
+forward("Glu", f(2, 4))
+case("RMSNorm", f(2, 3), f(3), f(3), outputs=2, eps=0.1)
+forward("DiagonalFill", shape=[2, 3], value=2.0)
+for name, arguments in {"SparseNormalize": {}, "SparseLpRegularizer": {"p": 1.0, "reg_lambda": 0.3}}.items():
+    forward(name, rows, ints([3, 0, 3]), inplace=[(0, 0)], **arguments)
+forward("EnsureClipped", rows, longs([3, 0]), f(2, 2), inplace=[(0, 0)], min=0.0, max=0.5)
+forward("ScatterAssign", rows, ints([3, 0]), f(2, 2), inplace=[(0, 0)])
+forward("CopyRowsToTensor", rows, longs([3, 0]), f(2), inplace=[(0, 0)])
+forward("WeightScale", rows, longs([3]), stepsize=2, scale=0.5)
+
+# Plain cases, for the sake of Caffe2's own gradient operators.
+for name in (
+    "AveragedLoss",
+    "Cos",
+    "Reciprocal",
+    "Rsqrt",
+    "Sin",
+    "Softmax",
+    "Softsign",
+    "Swish",
+    "Normalize",
+):
+    case(name, positive(2, 3))
+for name in ("Sub", "Mul", "Div", "Min", "DotProduct", "SquaredL2Distance", "L1Distance", "CrossEntropy"):
+    case(name, positive(2, 3), positive(2, 3))
+case("LeakyRelu", np.float32([-1, 0, 1]))
+case("InstanceNorm", image, f(2), f(2))
 
 Path(__file__).with_name("arguments.json.xz").write_bytes(lzma.compress(json.dumps(cases).encode()))

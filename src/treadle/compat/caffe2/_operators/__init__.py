@@ -2,9 +2,11 @@
 
 from treadle.compat.caffe2._operators import (  # noqa: F401
     activation,
+    callbacks,
     control,
     convolution,
     elementwise,
+    features,
     files,
     fills,
     images,
@@ -15,8 +17,11 @@ from treadle.compat.caffe2._operators import (  # noqa: F401
     pooling,
     rates,
     reduction,
+    segments,
+    sequences,
     shapes,
     sparse_updates,
+    statistics,
     updates,
     yellowfin,
 )

@@ -46,7 +46,8 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 
 @operator("PRelu")
-def parametric_relu(x: Tensor, slope: Tensor, *, order: str = "NCHW") -> Tensor:
+def parametric_relu(x: Tensor, slope: Tensor, *, order: str = "NCHW", alpha: float = 0.0) -> Tensor:
+    """Caffe2 reads no `alpha`, though its tests give one."""
     same_dtype(x, slope)
     return in_order(F.prelu(channels_first(x, order), slope.ravel()), order)
 
@@ -117,3 +118,14 @@ def dropout(
         raise ArgumentError("with is_test=0, it needs a second output, for the mask")
     kept = call.generator.bernoulli(1 - ratio, x.shape) if draw is None else draw
     return [tr.where(kept, x * (1 / (1 - ratio)), 0), kept]
+
+
+@operator("Glu")
+def gated(x: Tensor, *, dim: int = -1) -> Tensor:
+    return F.glu(x, dim)
+
+
+@operator("NegateGradient")
+def negate_gradient(x: Tensor) -> Tensor:
+    result: Tensor = tr.custom_gradient(lambda x: (x, lambda g: -g))(x)
+    return result

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+import treadle as tr
 from treadle.compat._engine import ArgumentError, ShapeError
 from treadle.compat.caffe2._operators.registry import Call, host_operator
+from treadle.compat.caffe2._operators.statistics import require_finite
 from treadle.compat.caffe2.proto.caffe2_pb2 import NetDef
 
 
@@ -48,3 +50,8 @@ def repeat(
 def require(x: Any, *, error_msg: str = "", run: Any) -> None:
     if (failures := np.flatnonzero(np.logical_not(x))).size:
         raise ArgumentError(f"Assert failed for element {failures[0]} in tensor, value: 0\n{error_msg}")
+
+
+@host_operator("EnforceFinite")
+def enforce_finite(x: Any, *, run: Any) -> None:
+    require_finite(tr.asarray(x))

@@ -1,9 +1,12 @@
 """Convolutions."""
 
+import math
+
+import treadle as tr
 from treadle import Tensor
-from treadle.compat._engine import ArgumentError, ShapeError, Window, linear
+from treadle.compat._engine import ArgumentError, Shape, ShapeError, Window, linear, windows
 from treadle.compat.caffe2._operators.common import channels_first, in_order, same_dtype
-from treadle.compat.caffe2._operators.registry import Ints, operator
+from treadle.compat.caffe2._operators.registry import FIRST, Ints, operator
 from treadle.compat.caffe2._operators.windows import CAFFE, Geometry, per_axis
 
 
@@ -47,3 +50,37 @@ def transposed_convolution(
     if at.legacy_pad == CAFFE:
         raise ArgumentError("legacy_pad=3 is for pooling")
     return in_order(linear.conv_transpose(x, weight, bias, window, group, extra), at.order)
+
+
+@operator("Im2Col")
+def to_patches(x: Tensor, *, at: Geometry) -> Tensor:
+    x = channels_first(x, at.order)
+    window = at.stated(x.ndim - 2)
+    patches = windows.to_columns(x, window).reshape(
+        *x.shape[:2], math.prod(window.size), *_places(window, x.shape[2:])
+    )
+    patches = tr.swapaxes(patches, 1, 2) if at.order == "NHWC" else patches
+    return in_order(patches.reshape(x.shape[0], -1, *patches.shape[3:]), at.order)
+
+
+@operator("Col2Im", gradient=FIRST)
+def from_patches(patches: Tensor, like: Tensor, *, at: Geometry) -> Tensor:
+    result: Tensor = tr.grad(lambda x: tr.sum(to_patches(x, at=at) * patches))(tr.zeros_like(like))
+    return result
+
+
+def _places(window: Window, spatial: Shape) -> Shape:
+    axes = zip(window.padded(spatial), window.span, window.stride, strict=True)
+    return tuple((size - span) // step + 1 for size, span, step in axes)
+
+
+@operator("LC", "LC1D", "LC2D", "LC3D")
+def locally_connected(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, no_bias: int = 0, at: Geometry
+) -> Tensor:
+    """A convolution with other weights at each place."""
+    same_dtype(x, weight, bias)
+    patches = tr.moveaxis(channels_first(to_patches(x, at=at), at.order), 1, -1)
+    filters = weight.reshape(*patches.shape[1:-1], -1, patches.shape[-1])
+    y = tr.moveaxis(tr.moveaxis(patches, 0, -2) @ filters.mT, -2, 0)
+    return in_order(tr.moveaxis(y if bias is None else y + bias.reshape(y.shape[1:]), -1, 1), at.order)

@@ -78,13 +78,32 @@ for _kind in ("Double", "Bool", "Int16", "Int64"):
 
 
 @operator("GivenTensorByteStringToUInt8Fill", accepts=ANY, gradient=NONE)
-def given_bytes(like: Tensor | None = None, *, values: Strings, extent: Extent) -> Tensor:
+def given_bytes(like: Tensor | None = None, *, values: Strings, dtype: int = 0, extent: Extent) -> Tensor:
     return tr.asarray(shaped("values", np.frombuffer(b"".join(values), np.uint8), extent.given(like)))
 
 
 @host_operator("GivenTensorStringFill")
 def given_strings(*, values: Strings = (), shape: Ints = (), run: object) -> list[Array]:
     return [shaped("values", np.array(values, object), shape)]
+
+
+@operator("DiagonalFill", accepts=ANY, gradient=NONE)
+def diagonal(
+    like: Tensor | None = None, *, value: int | float = 0.0, dtype: int | None = None, extent: Extent
+) -> Tensor:
+    filled = constant(like, value=value, dtype=dtype, extent=extent)
+    if filled.ndim < 2 or (filled.ndim > 2 and len(set(filled.shape)) > 1):
+        raise ShapeError(f"a diagonal needs two axes, or more of one size, not shape {filled.shape}")
+    step = sum(math.prod(filled.shape[axis + 1 :]) for axis in range(filled.ndim))
+    return tr.where(tr.arange(filled.size).reshape(filled.shape) % step == 0, filled, tr.zeros_like(filled))
+
+
+@operator("WeightedSample", gradient=NONE, random=True)
+def weighted_sample(weights: Tensor, values: Tensor | None = None, *, call: Call) -> list[Tensor]:
+    if not weights.size:
+        return [tr.zeros(0, dtype=tr.int32), tr.zeros(0)]
+    picks = call.generator.categorical(tr.log(weights), weights.shape[:1], tr.int32)
+    return [picks] if values is None else [picks, tr.take_along_axis(values, picks[:, None], axis=1)[:, 0]]
 
 
 @operator("RangeFill", accepts=ANY, gradient=NONE)
@@ -97,6 +116,8 @@ def counting(like: Tensor | None = None, *, extent: Extent) -> Tensor:
 def stepping(first: Tensor, stop: Tensor | None = None, step: Tensor | None = None) -> Tensor:
     same_dtype(first, stop, step)
     bounds = [scalar("each bound", x).item() for x in (first, stop, step) if x is not None]
+    if step is not None and not bounds[2]:
+        raise ArgumentError("Step size cannot be 0")
     values = tr.arange(*bounds, dtype=first.dtype)  # type: ignore[misc]
     # Counting down in integers, Caffe2 drops the last value unless a whole step follows it.
     short = step is not None and first.dtype in INTEGERS and (bounds[1] - bounds[0]) % bounds[2] < 0

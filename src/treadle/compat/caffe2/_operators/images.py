@@ -50,7 +50,11 @@ def pad_image(x: Tensor, *, mode: str = "constant", value: float = 0.0, padding:
     if mode not in ("constant", "reflect", "edge"):
         raise ArgumentError(f"mode must be 'constant', 'reflect' or 'edge', not {mode!r}")
     widths = [(0, 0), (0, 0), *padding.widths(2)]
-    return in_order(tr.pad(_image(x, padding.order), widths, mode, constant_values=value), padding.order)
+    y = tr.pad(
+        _image(x, padding.order), [(max(a, 0), max(b, 0)) for a, b in widths], mode, constant_values=value
+    )
+    cropped = [slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in zip(y.shape, widths, strict=True)]
+    return in_order(y[tuple(cropped)], padding.order)
 
 
 def _scaled(x: Tensor, given: Tensor | None, *stated: float) -> list[tuple[int, float, int]]:
@@ -136,3 +140,8 @@ def pool_regions(
 ) -> Tensor:
     y = regions.max_pool(_image(x, order), *_regions(boxes), (pooled_h, pooled_w), spatial_scale)
     return in_order(y, order)
+
+
+@operator("IntegralImage")
+def integral_image(x: Tensor) -> Tensor:
+    return tr.pad(tr.cumsum(tr.cumsum(_image(x, "NCHW"), axis=2), axis=3), [(0, 0), (0, 0), (1, 0), (1, 0)])

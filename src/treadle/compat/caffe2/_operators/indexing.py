@@ -1,7 +1,6 @@
-"""Picking rows by index, and combining them in segments."""
+"""Picking and changing rows by index."""
 
 import math
-from collections.abc import Callable
 
 import treadle as tr
 from treadle import Tensor
@@ -11,16 +10,13 @@ from treadle.compat.caffe2._operators.common import axis_of, integer, scalar, se
 from treadle.compat.caffe2._operators.elementwise import weighted_sum
 from treadle.compat.caffe2._operators.registry import FIRST, NONE, operator
 
-Combine = Callable[[Tensor, Tensor, int], Tensor]
-"""From rows, the segment of each, and the number of segments."""
 
-
-def _count(x: Tensor) -> int:
+def row_count(x: Tensor) -> int:
     return x.shape[axis_of(0, x.ndim)]
 
 
-def _rows(x: Tensor, indices: Tensor) -> Tensor:
-    return tr.take(x, as_index("the indices", indices, _count(x), wrap=False), axis=0)
+def rows_at(x: Tensor, indices: Tensor) -> Tensor:
+    return tr.take(x, as_index("the indices", indices, row_count(x), wrap=False), axis=0)
 
 
 @operator("Gather", accepts=ANY, gradient=FIRST, rows=1)
@@ -54,74 +50,18 @@ def one_hot(indices: Tensor, size: Tensor) -> Tensor:
 @operator("Unique", accepts=INTEGERS, gradient=NONE)
 def unique(x: Tensor) -> list[Tensor]:
     """The values in order, and the place of each input among them."""
-    ordered = tr.sort(vector("the input", x, _count(x)))
+    ordered = tr.sort(vector("the input", x, row_count(x)))
     values = selected(ordered, (ordered != tr.roll(ordered, 1)) | (tr.arange(x.size) == 0))
     return [values, tr.astype(tr.searchsorted(values, x), tr.int32)]
 
 
-def _sum(rows: Tensor, segments: Tensor, count: int) -> Tensor:
-    segments = as_index("the segments", vector("the segments", segments, _count(rows)), count, wrap=False)
+def segment_sum(rows: Tensor, segments: Tensor, count: int) -> Tensor:
+    segments = as_index("the segments", vector("the segments", segments, row_count(rows)), count, wrap=False)
     return tr.scatter_add(tr.zeros((count, *rows.shape[1:]), dtype=rows.dtype), segments, rows)
 
 
-@rounded_once
-def _mean(rows: Tensor, segments: Tensor, count: int) -> Tensor:
-    sizes = _sum(tr.ones(segments.size, dtype=rows.dtype), segments, count)
-    return _sum(rows, segments, count) / along(tr.maximum(sizes, 1), 0, rows.ndim)
-
-
-def _by_lengths(combine: Combine, rows: Tensor, lengths: Tensor) -> Tensor:
-    count = _count(rows)
-    if lengths.ndim != 1 or lengths.dtype not in INTEGERS:
-        raise ShapeError(f"the lengths must be a vector of integers, not {lengths.dtype} of {lengths.shape}")
-    # Only the verdict is read, so other lengths share the plan.
-    if not tr.all(lengths >= 0) & (tr.sum(lengths) == count):
-        raise ShapeError(f"the lengths must not be negative, and must add up to the {count} rows")
-    ends = tr.scatter_add(tr.zeros(count + 1, dtype=tr.int64), tr.cumsum(lengths), 1)
-    return combine(rows, tr.cumsum(ends)[:count], lengths.size)
-
-
-def _highest(indices: Tensor) -> int:
+def highest(indices: Tensor) -> int:
     return integer("the highest index", tr.maximum(tr.max(indices), -1)) if indices.size else -1
-
-
-def _segmented(name: str, combine: Combine) -> None:
-    @operator(f"Lengths{name}", gradient=FIRST)
-    def by_lengths(x: Tensor, lengths: Tensor) -> Tensor:
-        return _by_lengths(combine, x, lengths)
-
-    @operator(f"SparseLengths{name}", gradient=FIRST, rows=1)
-    def picked_by_lengths(x: Tensor, indices: Tensor, lengths: Tensor) -> Tensor:
-        return _by_lengths(combine, _rows(x, indices), lengths)
-
-    @operator(f"UnsortedSegment{name}", f"SortedSegment{name}", gradient=FIRST)
-    def by_segments(x: Tensor, segments: Tensor, *, num_segments: int = -1) -> Tensor:
-        return combine(x, segments, _highest(segments) + 1 if num_segments < 0 else num_segments)
-
-    @operator(f"SparseUnsortedSegment{name}", f"SparseSortedSegment{name}", gradient=FIRST, rows=1)
-    def picked_by_segments(x: Tensor, indices: Tensor, segments: Tensor, *, num_segments: int = -1) -> Tensor:
-        return by_segments(_rows(x, indices), segments, num_segments=num_segments)
-
-
-_segmented("Sum", _sum)
-_segmented("Mean", _mean)
-
-
-@operator("LengthsWeightedSum", gradient=lambda given: slice(2) if given.get("grad_on_weights") else FIRST)
-@rounded_once
-def weighted_by_lengths(x: Tensor, weights: Tensor, lengths: Tensor, *, grad_on_weights: int = 0) -> Tensor:
-    return _by_lengths(_sum, x * along(vector("the weights", weights, _count(x)), 0, x.ndim), lengths)
-
-
-@operator(
-    "SparseLengthsWeightedSum",
-    gradient=lambda given: slice(2) if given.get("grad_on_weights") else FIRST,
-    rows=2,
-)
-def picked_and_weighted(
-    x: Tensor, weights: Tensor, indices: Tensor, lengths: Tensor, *, grad_on_weights: int = 0
-) -> Tensor:
-    return weighted_by_lengths(_rows(x, indices), weights, lengths)
 
 
 def _flat(values: Tensor, indices: Tensor) -> Tensor:
@@ -135,8 +75,8 @@ def _flat(values: Tensor, indices: Tensor) -> Tensor:
 def to_dense(
     indices: Tensor, values: Tensor, like: Tensor | None = None, *, output_first_dim: int = 0
 ) -> Tensor:
-    count = _count(like) if like is not None else output_first_dim or _highest(indices) + 1
-    return _sum(_flat(values, indices), indices, count)
+    count = row_count(like) if like is not None else output_first_dim or highest(indices) + 1
+    return segment_sum(_flat(values, indices), indices, count)
 
 
 @operator("ScatterWeightedSum", gradient=NONE)
@@ -145,8 +85,22 @@ def scatter_weighted_sum(
     x: Tensor, weight: Tensor, indices: Tensor, first: Tensor, first_weight: Tensor, *others: Tensor
 ) -> Tensor:
     """The weight of `x` applies only to the rows that are named, once for each time."""
-    indices = as_index("the indices", indices, _count(x), wrap=False).reshape(-1)
-    times = along(_sum(tr.ones(indices.size, dtype=x.dtype), indices, _count(x)), 0, x.ndim)
+    indices = as_index("the indices", indices, row_count(x), wrap=False).reshape(-1)
+    times = along(segment_sum(tr.ones(indices.size, dtype=x.dtype), indices, row_count(x)), 0, x.ndim)
     shape = (indices.size, *x.shape[1:])
     rows = vector("each update", weighted_sum(first, first_weight, *others), math.prod(shape)).reshape(shape)
     return tr.scatter_add(x * scalar("a weight", weight) ** times, indices, rows)
+
+
+@operator("ScatterAssign", accepts=ANY, gradient=NONE)
+def scatter_assign(x: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+    y = x.copy()
+    y[as_index("the indices", indices, row_count(x), wrap=False).ravel()] = rows.reshape(
+        indices.size, *x.shape[1:]
+    )
+    return y
+
+
+@operator("CopyRowsToTensor", accepts=ANY, gradient=FIRST)
+def copy_row(x: Tensor, indices: Tensor, row: Tensor) -> Tensor:
+    return scatter_assign(x, indices, tr.broadcast_to(row, (indices.size, *x.shape[1:])))

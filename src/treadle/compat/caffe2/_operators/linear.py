@@ -23,9 +23,17 @@ def transposed(x: Tensor, weight: Tensor, bias: Tensor, *, axis: int = 1, axis_w
 
 @operator("MatMul")
 def product(
-    a: Tensor, b: Tensor, *, axis_a: int = 1, axis_b: int = 1, trans_a: int = 0, trans_b: int = 0
+    a: Tensor,
+    b: Tensor,
+    like: Tensor | None = None,
+    *,
+    axis_a: int = 1,
+    axis_b: int = 1,
+    trans_a: int = 0,
+    trans_b: int = 0,
 ) -> Tensor:
-    return batched(matrix_at(a, axis_a), matrix_at(b, axis_b), trans_a=trans_a, trans_b=trans_b)
+    y = batched(matrix_at(a, axis_a), matrix_at(b, axis_b), trans_a=trans_a, trans_b=trans_b)
+    return y if like is None else y.reshape(like.shape)
 
 
 @operator("BatchMatMul")

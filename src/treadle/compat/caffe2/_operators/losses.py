@@ -136,3 +136,34 @@ def accuracy(x: Tensor, labels: Tensor, *, top_k: int = 1) -> Tensor:
     own = tr.take_along_axis(x, labels, axis=1)
     ahead = (x > own) | ((x == own) & (tr.arange(x.shape[1]) < labels))
     return tr.mean(tr.astype(tr.sum(ahead, axis=1) < top_k, tr.float32))
+
+
+@operator("SpatialSoftmaxWithLoss", gradient=FIRST)
+def pixel_loss(
+    x: Tensor, labels: Tensor, weights: Tensor | None = None, *, scale: float = 1.0
+) -> list[Tensor]:
+    """Pixels labelled -1 do not count. Caffe2 scales only the gradient."""
+    pixels, labels = tr.moveaxis(x, 1, -1), labels.ravel()
+    shares = tr.where(
+        labels == -1, 0, tr.ones(labels.size, dtype=x.dtype) if weights is None else weights.ravel()
+    )
+    p, loss = softmax_with_loss(pixels, tr.where(labels == -1, 0, labels), shares, axis=-1)
+    return [tr.moveaxis(p, -1, 1), tr.custom_gradient(lambda y: (y, lambda g: g * scale))(loss)]
+
+
+@operator("MarginRankingCriterion", gradient=slice(2))
+def ranking_loss(a: Tensor, b: Tensor, signs: Tensor, *, margin: float = 1.0) -> Tensor:
+    alike(a, b)
+    excess = margin - tr.astype(signs, a.dtype).reshape(a.shape) * (a - b)
+    return tr.where(excess < 0, 0, excess)
+
+
+@operator("CosineEmbeddingCriterion", gradient=FIRST)
+def embedding_loss(similarity: Tensor, signs: Tensor, *, margin: float = 0.0) -> Tensor:
+    excess = similarity - margin
+    return tr.where(signs.reshape(similarity.shape) == 1, 1 - similarity, tr.where(excess < 0, 0, excess))
+
+
+@operator("MakeTwoClass")
+def two_classes(p: Tensor) -> Tensor:
+    return tr.stack([1 - p, p], axis=-1)

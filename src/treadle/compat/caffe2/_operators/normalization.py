@@ -115,3 +115,10 @@ def normalize(x: Tensor, *, axis: int = -1) -> Tensor:
 @operator("NormalizeL1")
 def normalize_by_sum(x: Tensor, *, axis: int = -1) -> Tensor:
     return F.normalize(x, 1, axis, _SMALLEST_NORM)
+
+
+@operator("RMSNorm")
+def rms_norm(x: Tensor, scale: Tensor, bias: Tensor, *, axis: int = 1, eps: float = 0.0) -> list[Tensor]:
+    rows = matrix_at(x, axis)
+    y = F.rms_norm(rows, rows.shape[1], vector("the scale", scale, rows.shape[1]), eps) + bias.ravel()
+    return [y.reshape(x.shape), tr.rsqrt(tr.mean(rows * rows, axis=1) + eps).reshape(x.shape[:axis])]

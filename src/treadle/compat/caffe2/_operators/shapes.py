@@ -25,6 +25,11 @@ def copy(x: Tensor) -> Tensor:
     return x
 
 
+@operator("CopyOnDeviceLike", accepts=ANY, gradient=FIRST)
+def copy_beside(x: Tensor, like: Tensor) -> Tensor:
+    return x
+
+
 @operator("Shape", accepts=ANY, gradient=NONE)
 def shape_of(x: Tensor, *, axes: Ints = ()) -> Tensor:
     return tr.asarray([x.shape[axis_of(axis, x.ndim)] for axis in axes or range(x.ndim)], tr.int64)
@@ -156,6 +161,23 @@ def split(
         raise ShapeError(f"axis {axis} of {x.shape} does not split into {count} pieces of sizes {lengths}")
     pieces = tr.split(x, list(itertools.accumulate(lengths[:-1])), axis)
     return [tr.squeeze(piece, axis=axis) for piece in pieces] if add_axis else pieces
+
+
+@operator("SplitByLengths", accepts=ANY, gradient=FIRST)
+def split_by_lengths(
+    x: Tensor,
+    lengths: Tensor,
+    *,
+    axis: int | None = None,
+    order: str | None = None,
+    use_scaling_lengths: int = 0,
+    call: Call,
+) -> list[Tensor]:
+    """Each output takes the same number of the lengths."""
+    sizes = tr.sum(lengths.reshape(len(call.outputs), -1), axis=1)
+    if use_scaling_lengths:
+        sizes = sizes * (x.shape[_joining_axis(axis, order, x.ndim)] // tr.sum(sizes))
+    return split(x, sizes, axis=axis, order=order, call=call)
 
 
 @operator("Slice", accepts=ANY, gradient=FIRST)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 import treadle as tr
 from treadle import Tensor
 from treadle.compat._dtypes import INTEGERS
-from treadle.compat._engine import ShapeError, as_index, updates
+from treadle.compat._engine import ArgumentError, ShapeError, as_index, updates, widened
 from treadle.compat.caffe2._operators import updates as dense
 from treadle.compat.caffe2._operators.common import scalar, vector
 from treadle.compat.caffe2._operators.registry import NONE, operator
 
-_RECTIFIED_FROM = 5
+_RECTIFIED_FROM, _LEAST_NORM = 5, 1e-12
 
 
 def _in_turn(
@@ -217,7 +217,48 @@ def count_rows(
     now = scalar("the iteration", count)
 
     def step(seen: Tensor, uses: Tensor, _: Tensor) -> list[Tensor]:
-        idle = tr.astype(tr.maximum(now - seen, 0), uses.dtype)
+        idle = tr.astype(tr.maximum(now - seen.reshape(()), 0), uses.dtype)
         return [tr.maximum(seen, now), 1 + uses * 0.5 ** (idle / counter_halflife)]
 
     return _in_turn(step, [seen, uses], indices, indices)[:2] if counter_halflife > 0 else [seen, uses]
+
+
+def _on_rows(change: Callable[[Tensor], Tensor], x: Tensor, indices: Tensor) -> Tensor:
+    unused = tr.zeros((indices.size, *x.shape[1:]), dtype=x.dtype)
+    return _in_turn(lambda row, _: [tr.astype(change(row), x.dtype)], [x], indices, unused)[0]
+
+
+@operator("SparseNormalize", "Float16SparseNormalize", gradient=NONE)
+def normalize_rows(
+    x: Tensor, indices: Tensor, _: Tensor | None = None, *, use_max_norm: int = 1, norm: float = 1.0
+) -> Tensor:
+    def change(row: Tensor) -> Tensor:
+        size = tr.sqrt(tr.sum(tr.square(widened(row))))
+        return tr.where(size <= (norm if use_max_norm else -1), row, row * (norm / (size + _LEAST_NORM)))
+
+    return _on_rows(change, x, indices)
+
+
+@operator("SparseLpRegularizer", gradient=NONE)
+def shrink_rows(
+    x: Tensor, indices: Tensor, _: Tensor | None = None, *, p: float = 2.0, reg_lambda: float = 1e-5
+) -> Tensor:
+    if p not in (1, 2):
+        raise ArgumentError(f"p must be 1 or 2, not {p}")
+    return _on_rows(
+        lambda row: row - (tr.clip(row, -reg_lambda, reg_lambda) if p == 1 else row * reg_lambda), x, indices
+    )
+
+
+@operator("EnsureClipped", gradient=NONE)
+def clip_rows(
+    x: Tensor,
+    indices: Tensor | None = None,
+    _: Tensor | None = None,
+    *,
+    min: float = -math.inf,
+    max: float = math.inf,
+) -> Tensor:
+    return (
+        tr.clip(x, min, max) if indices is None else _on_rows(lambda row: tr.clip(row, min, max), x, indices)
+    )

@@ -39,8 +39,6 @@ class Padding:
     def widths(self, rank: int) -> tuple[tuple[int, int], ...]:
         sides = self.pad_t, self.pad_l, self.pad_b, self.pad_r
         pads = per_axis("pad", 2 * rank, 0, self.pad, self.pads, *sides)
-        if min(pads, default=0) < 0:
-            raise ArgumentError(f"pads must not be negative, but are {pads}")
         return tuple(zip(pads[:rank], pads[rank:], strict=True))
 
 
@@ -70,6 +68,8 @@ class Geometry(Padding):
         if self.legacy_pad not in (EXPLICIT, VALID, SAME, CAFFE):
             raise ArgumentError(f"legacy_pad must be 0, 1, 2 or 3, not {self.legacy_pad}")
         padding = self.widths(rank)
+        if min(map(min, padding)) < 0:
+            raise ArgumentError(f"pads must not be negative, but are {padding}")
         if self.legacy_pad in (VALID, SAME) and any(map(any, padding)):
             raise ArgumentError(f"legacy_pad={self.legacy_pad} chooses the padding, so give no pads")
         window = Window(

@@ -197,6 +197,19 @@ class HypothesisTestCase(test_util.TestCase):
         if expected is not None:
             require_close(_dense(actual, shape), expected, threshold, threshold, name)
 
+    def assertValidationChecks(
+        self,
+        device_option: DeviceOption,
+        op: OperatorDef,
+        inputs: Sequence[Any],
+        validator: Callable[..., Any],
+        input_device_options: Devices = None,
+        as_kwargs: bool = True,
+    ) -> None:
+        outputs = outputs_of(placed(op, device_option), inputs)
+        named = dict(zip([*op.input, *op.output], [*inputs, *outputs], strict=True))
+        validator(**named if as_kwargs else {"inputs": inputs, "outputs": outputs})
+
     def assertRunOpRaises(
         self,
         device_option: DeviceOption,

@@ -14,6 +14,7 @@ from treadle.compat._gaps import Partial
 from treadle.compat.caffe2._backward import GradientSlice
 from treadle.compat.caffe2._errors import DuplicateError, MissingBlobError
 from treadle.compat.caffe2._messages import as_net, blob_name, copy_of, data_type_of
+from treadle.compat.caffe2._operators.callbacks import Callback, register
 from treadle.compat.caffe2._operators.registry import lookup
 from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.compat.caffe2.python._building import (
@@ -55,6 +56,7 @@ class Net(Partial):
         self._net.name = _unused(self._net.name, "_", self._names.__contains__, 1)
         self._names.add(self._net.name)
         self._issued: set[str] = set()
+        self._input_record: Any = None
         self._unnamed = itertools.count()
         self._known: set[str] | None = None
 
@@ -72,6 +74,10 @@ class Net(Partial):
         if self._known is None:
             self._known = {*self._net.external_input, *[blob for op in self._net.op for blob in op.output]}
         return self._known
+
+    def _CheckLookupTables(self) -> None:
+        known, self._known = self._defined(), None
+        assert known == self._defined()
 
     def BlobIsDefined(self, blob: Any) -> bool:
         return blob_name(blob) in self._defined()
@@ -112,6 +118,14 @@ class Net(Partial):
             caffe2_pb2.DeviceOption(device_type=caffe2_pb2.CUDA, device_id=gpu_id)
         )
 
+    def Python(
+        self, f: Callback, grad_f: Callback | None = None, *, pass_workspace: bool = False
+    ) -> Callable[..., Any]:
+        """An operator that calls `f(inputs, outputs)`."""
+        return functools.partial(
+            self._add, "Python", token=register(f, grad_f), pass_workspace=pass_workspace
+        )
+
     def set_rand_seed(self, seed: int = 100, sequence_seed: bool = True) -> None:
         for number, op in enumerate(self._net.op):
             op.device_option.random_seed = seed + number * sequence_seed
@@ -129,6 +143,19 @@ class Net(Partial):
         self._defined().update(names)
         found = [BlobReference(name, self) for name in names]
         return found[0] if len(found) == 1 else found
+
+    def set_input_record(self, input_record: Any) -> Any:
+        """A record that has no blobs is given some."""
+        if not input_record.has_blobs():
+            input_record = input_record._holding(
+                self.NextBlob(f"{self}/{x}") for x in input_record.field_names()
+            )
+        self.AddExternalInput(*input_record.field_blobs())
+        self._input_record = input_record
+        return input_record
+
+    def input_record(self) -> Any:
+        return self._input_record
 
     def AddExternalInputs(self, *inputs: Any) -> Any:
         return self.AddExternalInput(*inputs)

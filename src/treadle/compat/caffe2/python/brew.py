@@ -10,6 +10,7 @@ from typing import Any
 
 from treadle.compat._engine import ArgumentTypeError, SpellingError, changed
 from treadle.compat._gaps import lacking
+from treadle.compat.caffe2.python import _chores  # noqa: F401 (it registers its helpers)
 from treadle.compat.caffe2.python._layers import HELPERS, Helper
 from treadle.compat.caffe2.python.model_helper import ModelHelper
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._backward import GradientSlice
+from treadle.compat.caffe2._operators.callbacks import Callback, register
 from treadle.compat.caffe2._operators.registry import DEFINITIONS
 from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.compat.caffe2.python._building import (
@@ -26,6 +27,7 @@ __all__ = [
     "BlobReference",
     "C",
     "CreateOperator",
+    "CreatePythonOperator",
     "DataType",
     "DeviceOption",
     "DeviceScope",
@@ -52,6 +54,15 @@ __all__ = [
 # fmt: on
 
 DataType = enum.IntEnum("DataType", caffe2_pb2.TensorProto.DataType.items())  # type: ignore[misc]
+
+
+_REGISTERED_OPERATORS = DEFINITIONS.keys()
+
+
+def CreatePythonOperator(
+    f: Callback, inputs: Any, outputs: Any, grad_f: Callback | None = None
+) -> caffe2_pb2.OperatorDef:
+    return CreateOperator("Python", inputs, outputs, token=register(f, grad_f))
 
 
 def IsOperator(op_type: str) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from treadle.compat._engine import ArgumentError, GradientError, ShapeError, SpellingError
+from treadle.compat._engine import ArgumentError, GradientError, SpellingError
 from treadle.compat._gaps import explain_module
 from treadle.compat.caffe2._errors import DuplicateError
 from treadle.compat.caffe2._messages import blob_name
@@ -87,7 +87,9 @@ class ModelHelper:
         name = parameter_sharing_context.get_parameter_name(param_name) if plain else blob_name(param_name)
         if known := self._parameters_info.get(name):
             if list(known.shape or ()) != list(shape):
-                raise ShapeError(f"parameter {name!r} has shape {known.shape}, and cannot also have {shape}")
+                raise DuplicateError(
+                    f"parameter {name!r} has shape {known.shape}, and cannot also have {shape}"
+                )
             return known.blob
         info: ParameterInfo = initializer.create_param(
             param_name=BlobReference(name), init_net=self.param_init_net, shape=shape

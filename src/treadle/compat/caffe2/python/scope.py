@@ -46,7 +46,7 @@ def DeviceScope(scope: caffe2_pb2.DeviceOption | None, node_name: str | None = N
     if not isinstance(scope, caffe2_pb2.DeviceOption) and (scope or not node_name):
         raise ArgumentTypeError(f"DeviceScope takes a DeviceOption or a node_name, not {scope!r}")
     option, outer = caffe2_pb2.DeviceOption(), _DEVICE.get()
-    if scope is not None:
+    if scope:
         option.CopyFrom(scope)
     if name := node_name or option.node_name or (outer and outer.node_name):
         option.node_name = name

@@ -15,11 +15,10 @@ from treadle.compat.caffe2 import _workspace
 from treadle.compat.caffe2._databases import Database, Mode, kinds
 from treadle.compat.caffe2._differentiation import SAVED
 from treadle.compat.caffe2._errors import EnforceError
-from treadle.compat.caffe2._execution import describe, value_of
+from treadle.compat.caffe2._execution import describe
 from treadle.compat.caffe2._messages import as_net, blob_name, data_type_of, dtype_of, parse
 from treadle.compat.caffe2._operators.registry import DEFINITIONS
-from treadle.compat.caffe2._storing import deserialize, serialize
-from treadle.compat.caffe2._workspace import Workspace
+from treadle.compat.caffe2._workspace import Blob, Workspace
 from treadle.compat.caffe2.proto import caffe2_pb2
 from treadle.compat.caffe2.python._steps import ExecutionStep, Plan
 
@@ -36,6 +35,7 @@ __all__ = [
     "FetchBlobs",
     "GetBlobSizeBytes",
     "GetCuDNNVersion",
+    "GetNetName",
     "GlobalInit",
     "GpuDeviceType",
     "HasBlob",
@@ -197,12 +197,11 @@ def GetBlobSizeBytes(name: Any) -> int:
 
 
 def SerializeBlob(name: Any) -> bytes:
-    [(_, data)] = serialize(blob_name(name), value_of(_here()._values, blob_name(name)), chunk_size=0)
-    return data
+    return Blob(_here(), blob_name(name)).serialize(name)
 
 
 def DeserializeBlob(name: Any, serialized: bytes) -> None:
-    _here()._values[blob_name(name)] = deserialize([parse("the blob", caffe2_pb2.BlobProto, serialized)])
+    Blob(_here(), blob_name(name)).deserialize(serialized)
 
 
 def RunOperatorOnce(operator: caffe2_pb2.OperatorDef | bytes) -> bool:
@@ -231,9 +230,13 @@ def CreateNet(net: Any, overwrite: bool = False, input_blobs: Iterable[Any] | No
     return True
 
 
+def GetNetName(net: Any) -> str:
+    return blob_name(net) if isinstance(net, str | bytes) else str(as_net("the net", net).name)
+
+
 def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
     """Run a created net, given by its name or itself. With `allow_fail`, a failure returns False."""
-    name = blob_name(name) if isinstance(name, str | bytes) else as_net("RunNet: the net", name).name
+    name = GetNetName(name)
     try:
         for _ in range(num_iter):
             _here()._run_net(name)
@@ -268,7 +271,10 @@ def InferShapesAndTypes(
         for name, shape in (blob_dimensions or {}).items()
     }
     joined = caffe2_pb2.NetDef(op=[op for net in nets for op in as_net("each net", net).op])
-    found = describe(joined, ChainMap(given, _here()._values))
+    blobs = ChainMap(given, _here()._values)
+    found = {name: x for name, x in (given or blobs).items() if isinstance(x, np.ndarray)} | describe(
+        joined, blobs
+    )
     names = [name for name in found if SAVED not in name]
     return {x: list(found[x].shape) for x in names}, {x: data_type_of(found[x].dtype) for x in names}
 

@@ -126,6 +126,8 @@ class SerializedTestCase(HypothesisTestCase):
             self._compare(self._archive(), rtol, rtol if atol is None else atol)
         return outputs
 
+    vars(assertReferenceChecks)["__signature__"] = inspect.signature(HypothesisTestCase.assertReferenceChecks)
+
     def _compare(self, path: Path, rtol: float, atol: float) -> None:
         __tracebackhide__ = True
         if (stored := _read(path)) is None:
