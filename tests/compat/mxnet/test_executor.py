@@ -128,3 +128,19 @@ def test_backward_is_of_the_values_that_forward_saw():
         executor.arg_dict["x"][:] = 9
         executor.backward(mx.nd.ones(1))
         assert listed(executor.grad_dict["x"]) == [2 * value]
+
+
+def test_without_gradients_a_loop_stops_when_its_condition_fails():
+    _, last = mx.sym.contrib.while_loop(lambda x: x < 100, lambda x: ([], x * 2), X, 10**12)
+    rows, _ = mx.sym.contrib.while_loop(lambda x: x < 4, lambda x: (x, x * 2), X, 3)
+    executor = mx.sym.Group([last, rows]).simple_bind(mx.cpu(), x=(1,))
+    for start, wanted in ((1, [[128], [[1], [2], [0]]]), (200, [[200], [[0], [0], [0]]])):
+        assert list(map(listed, executor.forward(x=np.array([start])))) == wanted
+
+
+def test_a_loop_over_batch_norm_moves_its_statistics_on_each_turn():
+    rows, _ = mx.sym.contrib.foreach(lambda x, _: (mx.sym.BatchNorm(x, momentum=0.5, name="n"), []), X, [])
+    executor = rows.simple_bind(mx.cpu(), x=(2, 2, 1))
+    for mean in (3, 3.75):
+        executor.forward(is_train=True, x=np.full((2, 2, 1), 4))
+        assert listed(executor.aux_dict["n_moving_mean"]) == [mean]

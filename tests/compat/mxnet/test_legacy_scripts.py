@@ -1,5 +1,10 @@
 """What scripts that are built on symbols and Modules usually do."""
 
+import math
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -47,3 +52,16 @@ def test_a_module_loads_a_file_and_scores_an_iterator_by_a_function(tmp_path):
 
 def test_a_metric_passes_its_options_to_its_base():
     assert mx.metric.EvalMetric("acc", axis=1, output_names=None, label_names=None).name == "acc"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["mxnet_module.py --images 40 --batch-size 8", "mxnet_bucketing.py --sentences 60 --batch-size 4"],
+)
+def test_an_example_runs_to_its_score(command):
+    script, *options = command.split()
+    path = Path(__file__).parents[3] / "examples" / script
+    words = [sys.executable, "-m", "treadle.compat", path, "--epochs", "1", *options]
+    ended = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "Epoch[0] Train-" in ended.stderr
+    assert math.isfinite(float(ended.stdout.split()[2]))

@@ -7,6 +7,7 @@ from typing import Any
 import treadle as tr
 from treadle import Tensor, TraceError
 from treadle.compat._engine import changed, is_taped, tracing
+from treadle.compat.mxnet._modes import RECORDS, is_training
 from treadle.compat.mxnet._operators.shapes import numbered_outputs
 from treadle.compat.mxnet._operators.table import Arguments, Ints, operator, require, with_axis
 
@@ -14,6 +15,8 @@ Tensors = list[Tensor]
 Body = Callable[[Sequence[Tensor]], Tensors]
 """A subgraph, as a function of all its node's inputs."""
 Bodies = Any
+Test = Callable[[Tensors], Tensor]
+Step = Callable[[Tensors], tuple[Tensors, Tensors]]
 
 BRANCH: ContextVar[Tensor | None] = ContextVar("mxnet.branch", default=None)
 """While both sides of a condition are traced: whether the present one is taken."""
@@ -53,21 +56,40 @@ def foreach(
         return turn_by_turn(step, data, states)
 
 
-def while_loop(
-    holds: Callable[[Tensors], Tensor],
-    step: Callable[[Tensors], tuple[Tensors, Tensors]],
-    first: Tensors,
-    most: int,
-) -> tuple[Tensors, Tensors]:
+def while_loop(holds: Test, step: Step, first: Tensors, most: int) -> tuple[Tensors, Tensors]:
     """The stacks have `most` rows, of which those after the last turn are zero."""
+
+    def checked(values: Tensors) -> tuple[Tensors, Tensors]:
+        rows, after = step(values)
+        require(_layout(after) == _layout(values), "the loop variables must keep their shapes and dtypes")
+        return rows, after
+
+    loop = _for_all_turns if RECORDS.get() or is_training() else _until_done
+    return loop(lambda values: truth(holds(values)), checked, first, most)
+
+
+def _until_done(holds: Test, step: Step, first: Tensors, most: int) -> tuple[Tensors, Tensors]:
+    def turn(carried: Any) -> Any:
+        count, stacks, values = carried
+        rows, after = step(values)
+        for stack, row in zip(stacks, rows, strict=True):
+            stack[count] = row
+        return count + 1, stacks, after
+
+    empty = [tr.zeros((most, *x.shape), x.dtype) for x in step(first)[0]]
+    _, stacks, last = tr.while_loop(lambda x: (x[0] < most) & holds(x[2]), turn, (0, empty, first))
+    return stacks, last
+
+
+def _for_all_turns(holds: Test, step: Step, first: Tensors, most: int) -> tuple[Tensors, Tensors]:
+    """In a plan, only a loop of known length has a gradient."""
     resting = [x.detach() for x in first]
 
     def turn(_: Tensors, carried: Tensors) -> tuple[Tensors, Tensors]:
         *values, running = carried
-        running = running & truth(holds(values))
+        running = running & holds(values)
         # The body may be undefined for the last values, so an idle turn repeats the first.
         rows, after = step([tr.where(running, x, y) for x, y in zip(values, resting, strict=True)])
-        require(_layout(after) == _layout(values), "the loop variables must keep their shapes and dtypes")
         kept = [tr.where(running, x, y) for x, y in zip(after, values, strict=True)]
         return [tr.where(running, x, tr.zeros((), x.dtype)) for x in rows], [*kept, running]
 

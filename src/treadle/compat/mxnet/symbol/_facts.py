@@ -49,7 +49,7 @@ class Facts(Generic[Fact]):
     def _visit(self, node: Node) -> bool:
         if not node.bodies:
             return self.visit(node)
-        given, results = node.arguments, node.outputs()
+        given, results, wiring = node.arguments, node.outputs(), node.wiring()
         scanned, stacked = len(given.get("in_data_locs", ())), given.get("num_out_data", 0)
         if node.operator == "_foreach":
             carried = node.operands[scanned : scanned + len(given["in_state_locs"])]
@@ -57,7 +57,7 @@ class Facts(Generic[Fact]):
             carried = [node.operands[given["func_input_locs"][x]] for x in given.get("func_var_locs", ())]
         for pair in zip(carried, results[stacked:], strict=False):
             self.equate(pair)
-        for number, (body, places) in enumerate(node.wiring()):
+        for number, (body, places) in enumerate(wiring):
             inner = type(self)({})
             for variable, place in places.items():
                 fact = self[node.operands[place]]

@@ -9,6 +9,9 @@ from treadle.compat._engine import limits
 from treadle.compat.mxnet._modes import is_np_shape
 from treadle.compat.mxnet.symbol._nodes import VARIABLE, Node, Output, ancestry, marked
 
+_MOST_DEPTH = 12
+"""Inference may visit a body twice for each visit to the one around it."""
+
 
 def read(text: str | bytes, source: str) -> list[Output]:
     """The heads of a graph."""
@@ -22,12 +25,14 @@ def read(text: str | bytes, source: str) -> list[Output]:
         raise FormatError(f"{source} is not the JSON of a whole MXNet symbol: {problem}") from None
 
 
-def _graph(graph: Any, source: str, version: int) -> list[Output]:
+def _graph(graph: Any, source: str, version: int, depth: int = 0) -> list[Output]:
+    if depth > _MOST_DEPTH:
+        raise ValueError(f"its loops and conditions are nested more than {_MOST_DEPTH} deep")
     limits.check_count(source, len(graph["nodes"]), "nodes", limits.MOST_NODES)
     nodes: list[Node] = []
     for entry in graph["nodes"]:
         nodes.append(_upgraded(_node(entry, nodes), version))
-        nodes[-1].bodies = [_graph(body, source, version) for body in entry.get("subgraphs", ())]
+        nodes[-1].bodies = [_graph(body, source, version, depth + 1) for body in entry.get("subgraphs", ())]
     if not graph["heads"]:
         raise ValueError("it has no outputs")
     return [_output(head, nodes) for head in graph["heads"]]

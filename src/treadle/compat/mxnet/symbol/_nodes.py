@@ -105,9 +105,10 @@ class Node:
             places = [sorted(range(len(order)), key=order.__getitem__)]
         else:
             places = [given[key] for key in self.definition.readers if key.endswith("_input_locs")]
-        if list(map(len, places)) != list(map(len, inputs)) or not all(
-            0 <= x < len(self.operands) for part in places for x in part
-        ):
+        inside = all(0 <= x < len(self.operands) for part in places for x in part) and all(
+            0 <= x < len(places[-1]) for x in given.get("func_var_locs", ())
+        )
+        if not inside or list(map(len, places)) != list(map(len, inputs)):
             raise FormatError(f"the subgraphs of {printable(self.name)} do not fit its inputs")
         wired = [dict(zip(*pair, strict=True)) for pair in zip(inputs, places, strict=True)]
         return list(zip(self.bodies, wired, strict=True))
