@@ -221,3 +221,15 @@ def test_a_shared_value_can_be_read():
 def test_misuse_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_write_is_refused_if_another_argument_would_miss_it():
+    def bump(a, b):
+        a += 1
+        b += 2
+
+    x = tr.zeros((2, 2))
+    with pytest.raises(tr.TraceError, match="shares elements with another"):
+        tr.vmap(bump)(x, x)
+    tr.vmap(bump)(x[:, :1], x[:, 1:])
+    assert x.tolist() == [[1, 2], [1, 2]]

@@ -8,15 +8,15 @@ from typing import Any
 
 from treadle._errors import ArgumentError, ArgumentTypeError, ShapeError, TraceError
 from treadle._graph.batching import Batching
-from treadle._graph.dtypes import uint64
+from treadle._graph.dtypes import bool_, uint64
 from treadle._graph.elementwise import cast
 from treadle._graph.movement import Iota
 from treadle._graph.node import Node, placeholder
-from treadle._tensor import trees
+from treadle._tensor import routes, trees, views
 from treadle._tensor.conversion import asarray
 from treadle._tensor.functions.arguments import as_axis, check_functions
 from treadle._tensor.functions.manipulation import moveaxis
-from treadle._tensor.functions.primitives import moved
+from treadle._tensor.functions.primitives import filled, moved
 from treadle._tensor.nesting import Transform
 from treadle._tensor.tensor import Tensor
 
@@ -38,10 +38,34 @@ class Mapped(Transform):
         pairs = zip(nodes, roles, strict=True)
         return [self.batching.stacked(x) if own else self.batching.summed(x) for x, own in pairs]
 
+    def leave(self, results: Sequence[Tensor]) -> list[Tensor]:
+        written = self.aliases.written
+        for x in written:
+            batch, own = self._originals[x]
+            for y, (other, mapped) in self._originals.items():
+                if own and y is not x and (mapped or y in written) and _overlap(batch, other):
+                    raise TraceError(
+                        f"{self.subject} cannot write to an argument that shares elements with another; "
+                        "pass a copy()"
+                    )
+        return super().leave(results)
+
     def single(self, node: Node, deed: str) -> Node:
         if self.batching.varies(node):
             raise TraceError(f"{self.subject} is traced once, so where the examples differ it cannot {deed}")
         return node
+
+
+def _overlap(x: Tensor, y: Tensor) -> bool:
+    if not (x._place and y._place and (family := x._place.family) and family is y._place.family):
+        return x is y
+    there, here = views.route_from_base(x), views.route_from_base(y)
+    if not routes.may_overlap(family.shape, there, here):
+        return False
+    if routes.takes_a_part(there + here):
+        return True
+    marks = routes.written(filled(family.shape, 0, bool_), there, filled(x._node.shape, 1, bool_))
+    return bool(routes.read(marks, here).any())
 
 
 class _Drawing(Mapped):
