@@ -6,6 +6,7 @@ import treadle as tr
 from tests.compat.mxnet.data_programs import picture, write_records
 from treadle.compat import mxnet as mx
 from treadle.compat.mxnet import nd
+from treadle.compat.mxnet.io.contrib import DataLoaderIter
 
 
 def labels_of(iterator):
@@ -82,6 +83,12 @@ def test_batches_are_cut_along_the_layouts_batch_axis():
     rows = np.arange(6).reshape(2, 3)
     iterator = mx.io.NDArrayIter(rows, batch_size=2, layout="TN")
     assert [x.data[0].asnumpy().tolist() for x in iterator] == [[[0, 1], [3, 4]], [[2, 0], [5, 3]]]
+
+
+def test_a_gluon_loader_gives_whole_batches_to_a_module():
+    loader = mx.gluon.data.DataLoader(mx.gluon.data.ArrayDataset(np.ones((3, 2)), np.arange(1, 4)), 2)
+    batches = [(x.data[0].shape, x.label[0].asnumpy().tolist(), x.pad) for x in DataLoaderIter(loader)]
+    assert batches == [((2, 2), [1, 2], 0), ((2, 2), [3, 0], 1)]
 
 
 def test_cifars_rows_become_images(tmp_path):

@@ -62,8 +62,8 @@ class Trainer(Partial):
     def allreduce_grads(self) -> None:
         """Give each context the sum of the gradients."""
         with autograd.pause():
-            for gradients in (x._grad for x in self._params):
-                if gradients is not None and len(gradients) > 1:
+            for parameter in self._params:
+                if len(parameter._contexts) > 1 and (gradients := parameter._grad):
                     total = nd.add_n(*[x.as_in_context(gradients[0].context) for x in gradients])
                     for gradient in gradients:
                         total.copyto(gradient)

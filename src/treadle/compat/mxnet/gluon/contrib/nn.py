@@ -87,4 +87,5 @@ class PixelShuffle3D(_PixelShuffle):
     _rank = 3
 
 
+__path__: list[str] = []  # so that the files of the original package can be imported
 explain_module(__name__, "basic_layers")

@@ -124,4 +124,5 @@ for _layout in ("NCW", "NCHW", "NCDHW"):
         __all__ += [_name := f"Conv{len(_layout) - 2}D{_gates._kind.upper()}Cell"]
         globals()[_name] = type(_name, (_Convolutional, _gates), {"_layout": _layout})
 
+__path__: list[str] = []  # so that the files of the original package can be imported
 explain_module(__name__, "conv_rnn_cell", "rnn_cell")
