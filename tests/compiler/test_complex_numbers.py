@@ -141,10 +141,16 @@ def test_the_bits_do_not_depend_on_how_small_work_is_done():
     assert_array_equal(stepped, abs(tr.sqrt(a * b / b)) + a)
 
 
+def test_a_real_tensor_has_no_imaginary_part_to_write():
+    with pytest.raises(ValueError, match="imaginary part of a real tensor"):
+        tr.ones(2).imag = 1
+
+
 def test_parts_are_views():
     z = tr.asarray([1 + 2j, 3 + 4j])
     imaginary = z.imag
-    z.real[0] = 5
+    z.real[0] = 4
+    z.real += tr.asarray([1, 0])
     z *= 2
     imaginary[1] = 0
     assert (z.tolist(), imaginary.tolist()) == ([10 + 4j, 6], [4, 0])

@@ -268,7 +268,7 @@ def test_set_submodule_replaces_or_adds_but_hides_nothing_else():
     assert isinstance(model[0][0], nn.ReLU)
 
 
-@pytest.mark.parametrize("transform", [tr.checkpoint, tr.vmap])
+@pytest.mark.parametrize("transform", [tr.checkpoint, tr.vmap, tr.jit])
 def test_a_transform_cannot_hide_a_layers_parameters(transform):
     model, layer = nn.Module(), nn.Linear(2, 2)
     with pytest.raises(ValueError, match="would hide the parameters of its Linear"):

@@ -67,8 +67,7 @@ def backward(result: Tensor, gradient: Any, retain_graph: bool) -> None:
         }
     if not retain_graph:
         for entry in order:
-            if entry.pull is not None:  # one that got no gradient may have been freed before
-                entry.free()
+            entry.free()
     if TRACE.get() is None:
         # Left pending, an unread loss or a sum of gradients would keep each batch's activations alive.
         loss = [result] if result.size == 1 else []

@@ -66,8 +66,9 @@ class Primitive(Entry):
         self.operation, self.inputs_then, self.result = result.operation, result.inputs, result
 
     def free(self) -> None:
-        super().free()
-        del self.inputs_then, self.result
+        if self.pull is not None:
+            super().free()
+            del self.inputs_then, self.result
 
 
 def record(parents: Parents, result: Node) -> Entry:

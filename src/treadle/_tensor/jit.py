@@ -44,7 +44,7 @@ def jit(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             return function(*map(_with_tensors, args), **{key: _with_tensors(x) for key, x in kwargs.items()})
         return traces(args, kwargs)
 
-    vars(jitted)["_traces"] = traces
+    vars(jitted).update(_traces=traces, _transformed=function)
     return jitted
 
 

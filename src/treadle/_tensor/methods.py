@@ -253,9 +253,17 @@ class Methods:
     def real(self: Tensor) -> Tensor:
         return functions.real(self)
 
+    @real.setter
+    def real(self: Tensor, values: Operand) -> None:
+        functions.real(self)[...] = values
+
     @property
     def imag(self: Tensor) -> Tensor:
         return functions.imag(self)
+
+    @imag.setter
+    def imag(self: Tensor, values: Operand) -> None:
+        functions.imag(self)[...] = values
 
     def conj(self: Tensor) -> Tensor:
         return functions.conj(self)

@@ -104,8 +104,7 @@ class Module(_hooks.Hooked):
         if any(parameter.requires_grad for parameter in inner.parameters()):
             raise ArgumentError(
                 f"{type(self).__name__}: {name!r} is a function, which would hide the parameters of its "
-                f"{type(inner).__name__}; assign the module itself, and wrap it where you call it, "
-                f"as in tr.checkpoint(self.{name})(x)"
+                f"{type(inner).__name__}; assign the module itself first, and then wrap that attribute"
             )
 
     def __delattr__(self, name: str) -> None:

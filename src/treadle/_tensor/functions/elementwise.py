@@ -115,7 +115,8 @@ def imag(x: Operand, /) -> Tensor:
     x = asarray(x)
     if dtypes.is_complex(x.dtype):
         return views.view(x, Part(imaginary=True))
-    return alias(filled(x.shape, 0, x.dtype), x.device)
+    zeros = alias(filled(x.shape, 0, x.dtype), x.device)
+    return views.read_only(zeros, "the imaginary part of a real tensor; cast that to a complex dtype first")
 
 
 def conj(x: Operand, /) -> Tensor:
