@@ -165,3 +165,19 @@ def test_a_served_model_may_not_write_files():
     with pytest.raises(RuntimeError, match="writes a file"):
         predictor_exporter.prepare_prediction_net("model", "minidb")
     assert not Path("victim").exists()
+
+
+def test_an_lmdb_checkpoint_keeps_the_place_of_a_reader_and_is_refused_if_cut():
+    pytest.importorskip("lmdb")
+    write_examples("lmdb", 5)
+    run("CreateDB", [], "reader", db="examples", db_type="lmdb")
+    run("TensorProtosDBInput", "reader", ["x", "label"], batch_size=3)
+    run("Save", "reader", [], db="kept", db_type="lmdb")
+    workspace.ResetWorkspace()
+    run("Load", [], "reader", db="kept", db_type="lmdb")
+    run("TensorProtosDBInput", "reader", ["x", "label"])
+    assert workspace.blobs["label"] == 3
+    file = Path("examples/data.mdb")
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(RuntimeError, match="cut off"):
+        run("CreateDB", [], "reader", db="examples", db_type="lmdb")

@@ -294,3 +294,14 @@ def test_part_of_a_net_runs_as_a_task_on_a_record():
     workspace.RunPlan(work.get_step())
     assert (record.field_names(), work.node, y) == (["a:b"], "here", "part/y")
     assert_close(workspace.blobs[y], X * X)
+
+
+@either_way
+def test_one_operator_may_work_in_place_again_and_again(run):
+    net = core.Net("again")
+    y = net.Copy("x", "y").Sqr([], "y").Sqr([], "y").Sqr([], "y")
+    net.AddGradientOperators([y.SumElements()])
+    feed(x=X)
+    assert workspace.InferShapesAndTypes([net])[0]["x_grad"] == [2, 3]
+    run(net)
+    assert_close(workspace.blobs["x_grad"], 8 * X**7)

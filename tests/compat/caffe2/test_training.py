@@ -9,7 +9,7 @@ import pytest
 
 import treadle as tr
 from tests.compat.caffe2.recorded import programs
-from treadle.compat.caffe2.python import brew, cnn, core, optimizer, visualize, workspace
+from treadle.compat.caffe2.python import brew, cnn, core, net_drawer, optimizer, visualize, workspace
 from treadle.compat.caffe2.python.model_helper import ExtractPredictorNet, ModelHelper
 from treadle.compat.caffe2.python.modeling.initializers import PseudoFP16Initializer
 from treadle.compat.caffe2.python.modeling.parameter_sharing import ParameterSharing
@@ -129,3 +129,11 @@ def test_images_are_shown_on_one_sheet():
 def test_a_mistake_in_a_model_is_named(call, message):
     with pytest.raises(tr.TreadleError, match=message):
         call(ModelHelper())
+
+
+def test_a_drawing_may_leave_out_the_edges_that_others_imply():
+    pytest.importorskip("pydot")
+    net = core.Net("drawn")
+    net.Relu("x", "a").Sqr([], "b").Add(["a"], "c")
+    graphs = [net_drawer.GetPydotGraphMinimal(net, minimal_dependency=x) for x in (True, False)]
+    assert [len(graph.get_edges()) for graph in [*graphs, net_drawer.GetPydotGraph(net)]] == [2, 3, 7]

@@ -13,6 +13,7 @@ from treadle.compat.caffe2._differentiation import (
     gradient_operator,
     row_indices,
     saved_name,
+    set_apart,
 )
 from treadle.compat.caffe2._errors import EnforceError
 from treadle.compat.caffe2._messages import make_argument
@@ -43,7 +44,12 @@ class Backward:
         self._seeds = set(seeds.values())  # the caller's blobs: a sum in one would grow with every run
         self._pending: dict[str, Gradient] = {}
         self._writers: dict[str, list[int]] = defaultdict(list)
+        hidden: set[str] = set()
         for position, op in enumerate(forward):
+            saved = {saved_name(op, blob) for blob in op.input if blob in op.output}
+            if saved & hidden:
+                set_apart(op, position)
+            hidden |= saved
             for blob in op.output:
                 self._writers[blob].append(position)
         for blob, seed in seeds.items():
@@ -65,14 +71,12 @@ class Backward:
         later = [self._forward[n] for n in writers[bisect.bisect_left(writers, position) :]]
         if not later:
             return blob
-        name = saved_name(later[0], blob)
-        saved = blob in later[0].input and differentiable(later[0])
-        if not saved or any(saved_name(op, blob) == name for op in later[1:]):
+        if blob not in later[0].input or not differentiable(later[0]):
             raise EnforceError(
                 f"a gradient needs the value of blob {blob!r} that {later[0].type} overwrites; "
                 "give that operator's output a name of its own"
             )
-        return name
+        return saved_name(later[0], blob)
 
     def _step(self, position: int, op: caffe2_pb2.OperatorDef) -> None:
         arriving = {n: self._pending.pop(blob) for n, blob in enumerate(op.output) if blob in self._pending}

@@ -17,7 +17,7 @@ from treadle.compat.caffe2._operators.registry import DEFINITIONS, Call, Definit
 from treadle.compat.caffe2.proto import caffe2_pb2
 
 SUFFIX = "Gradient"
-SAVED = " before "
+SAVED, _TURN = " before ", " in place, turn "
 _SEEDED, _WANTED, _OUTPUTS = "seeded_outputs", "wanted_inputs", "forward_outputs"
 
 
@@ -51,7 +51,12 @@ def row_indices(op: caffe2_pb2.OperatorDef) -> int | None:
 
 def saved_name(op: caffe2_pb2.OperatorDef, blob: str) -> str:
     """The hidden blob in which an operator that works in place leaves its input."""
-    return f"{blob}{SAVED}{op.type}({', '.join(op.input)})"
+    return f"{blob}{SAVED}{op.type}({', '.join(op.input)}){op.debug_info.partition(_TURN)[2]}"
+
+
+def set_apart(op: caffe2_pb2.OperatorDef, turn: int) -> None:
+    """Give `op` hidden blobs of its own, where an earlier operator is just like it."""
+    op.debug_info += f"{_TURN}{turn}"
 
 
 def gradient_operator(

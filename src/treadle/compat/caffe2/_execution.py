@@ -11,6 +11,7 @@ import treadle as tr
 from treadle import Tensor
 from treadle.compat._dtypes import ANY
 from treadle.compat._engine import Array, Staged, operand
+from treadle.compat.caffe2._differentiation import saved_name
 from treadle.compat.caffe2._errors import EnforceError, enforcing
 from treadle.compat.caffe2._operators.registry import DEFINITIONS
 from treadle.compat.caffe2._program import Program, operands
@@ -78,7 +79,7 @@ def describe(net: caffe2_pb2.NetDef, blobs: Blobs) -> dict[str, Tensor]:
     for op in net.op:
         if given.issuperset(operands(op)) and not (op.type in DEFINITIONS and DEFINITIONS[op.type].host):
             ops.append(op)
-            given.update(op.output)
+            given.update(op.output, [saved_name(op, blob) for blob in op.input if blob in op.output])
         else:
             given.difference_update(op.output)
     program = Program(net, ops)
