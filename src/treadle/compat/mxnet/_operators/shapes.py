@@ -140,7 +140,7 @@ def slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None = None) -
 
 @operator("slice_like", mixed=True)
 def slice_like(data: Tensor, shape_like: Tensor, *, axes: Ints = ()) -> Tensor:
-    for axis in as_axes("axes", axes or None, data.ndim):
+    for axis in [as_axis("axes", x, data.ndim) for x in axes or range(data.ndim)]:
         if axis >= shape_like.ndim or shape_like.shape[axis] > data.shape[axis]:
             raise MXNetError(f"shape {shape_like.shape} does not lie within {data.shape}")
         data = _narrowed(data, axis, 0, shape_like.shape[axis])
