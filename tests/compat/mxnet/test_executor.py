@@ -144,3 +144,14 @@ def test_a_loop_over_batch_norm_moves_its_statistics_on_each_turn():
     for mean in (3, 3.75):
         executor.forward(is_train=True, x=np.full((2, 2, 1), 4))
         assert listed(executor.aux_dict["n_moving_mean"]) == [mean]
+
+
+def test_a_seed_repeats_an_executors_draws_also_within_a_loop():
+    rows, _ = mx.sym.contrib.foreach(lambda x, _: (mx.sym.Dropout(x), []), X, [])
+    executor, runs = rows.simple_bind(mx.cpu(), x=(2, 32)), []
+    for seed in (1, 2, 1, 2):
+        mx.random.seed(seed)
+        runs.append(listed(executor.forward(is_train=True, x=np.ones((2, 32)))[0]))
+        executor.backward(mx.nd.ones((2, 32)))
+        assert listed(executor.grad_dict["x"]) == runs[-1]
+    assert runs[:2] == runs[2:] and runs[0] != runs[1] and runs[0][0] != runs[0][1]

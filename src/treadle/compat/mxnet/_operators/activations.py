@@ -6,9 +6,9 @@ from typing import Literal
 
 import treadle as tr
 import treadle.nn.functional as F
-from treadle import Tensor, random
+from treadle import Tensor
 from treadle.compat._engine import along, as_axes, as_axis, is_taped, tracing, widened
-from treadle.compat.mxnet._modes import is_training
+from treadle.compat.mxnet._modes import generator, is_training
 from treadle.compat.mxnet._operators.arithmetic import held
 from treadle.compat.mxnet._operators.table import (
     ALL,
@@ -83,7 +83,7 @@ def leaky_relu(
             rest = (1,) * (data.ndim - len(lead) - gamma.ndim)
             return _leaky(data, gamma.reshape(*lead, *gamma.shape, *rest))
         case "rrelu" if is_training():
-            return _leaky(data, random.uniform(lower_bound, upper_bound, data.shape, data.dtype))
+            return _leaky(data, generator().uniform(lower_bound, upper_bound, data.shape, data.dtype))
         case "rrelu":
             return _leaky(data, (lower_bound + upper_bound) / 2)
     return _passing_nan(data, lambda x: _leaky(x, slope))
@@ -165,4 +165,4 @@ def dropout(
         return data.copy()
     shared = as_axes("axes", axes, data.ndim)
     shape = tuple(1 if axis in shared else size for axis, size in enumerate(data.shape))
-    return tr.where(random.bernoulli(1 - p, shape), data * (1 / (1 - p) if p < 1 else 0), 0)
+    return tr.where(generator().bernoulli(1 - p, shape), data * (1 / (1 - p) if p < 1 else 0), 0)

@@ -5,24 +5,31 @@ from collections.abc import Callable
 from typing import Any
 
 import treadle as tr
-from treadle import Tensor, random
+from treadle import Tensor
 from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import choose
+from treadle.compat.mxnet._modes import generator
 from treadle.compat.mxnet._operators.table import DType, Ints, operator
 
 AS_ARRAY = {"loc": "mu", "scale": "sigma"}
 DISTRIBUTIONS: list[str] = []
 
 
+def _method(name: str) -> Callable[..., Tensor]:
+    return lambda *arguments: getattr(generator(), name)(*arguments)
+
+
 def _exponential(lam: Any, shape: Ints, dtype: DType) -> Tensor:
-    return random.exponential(1 / lam, shape, dtype)
+    return generator().exponential(1 / lam, shape, dtype)
 
 
 def _generalized_negative_binomial(mu: Any, alpha: Any, shape: Ints, dtype: DType) -> Tensor:
     """Poisson counts whose rate has mean `mu` and variance `alpha * mu**2`, which may be zero."""
     fixed = alpha == 0
     spread = alpha + fixed
-    return random.poisson(tr.where(fixed, mu, random.gamma(1 / spread, spread * mu, shape)), shape, dtype)
+    return generator().poisson(
+        tr.where(fixed, mu, generator().gamma(1 / spread, spread * mu, shape)), shape, dtype
+    )
 
 
 def _enter(name: str, draw: Callable[..., Tensor], *aliases: str, **defaults: float) -> None:
@@ -60,18 +67,18 @@ def _led_by(parameters: list[inspect.Parameter], function: Any) -> Any:
     return function
 
 
-_enter("uniform", random.uniform, "uniform", low=0, high=1)
-_enter("normal", random.normal, "normal", loc=0, scale=1)
-_enter("gamma", random.gamma, alpha=1, beta=1)
+_enter("uniform", _method("uniform"), "uniform", low=0, high=1)
+_enter("normal", _method("normal"), "normal", loc=0, scale=1)
+_enter("gamma", _method("gamma"), alpha=1, beta=1)
 _enter("exponential", _exponential, lam=1)
-_enter("poisson", random.poisson, lam=1)
-_enter("negative_binomial", random.negative_binomial, k=1, p=1)
+_enter("poisson", _method("poisson"), lam=1)
+_enter("negative_binomial", _method("negative_binomial"), k=1, p=1)
 _enter("generalized_negative_binomial", _generalized_negative_binomial, mu=1, alpha=1)
 
 
 @operator("_random_randint", "random_randint")
 def randint(*, low: int, high: int, shape: Ints = (), dtype: DType = tr.int32) -> Tensor:
-    return random.integers(low, high, shape, dtype)
+    return generator().integers(low, high, shape, dtype)
 
 
 @operator(
@@ -86,7 +93,7 @@ def multinomial(
     *batch, count = data.shape
     weights = tr.astype(data.detach(), tr.float64).reshape(*batch, *[1] * len(shape), count)
     # MXNet does not normalise: what lies past a total of 1 is never drawn, and the last class takes any lack.
-    drawn = choose(weights, 1 - random.uniform(shape=(*batch, *shape), dtype=tr.float64), of_total=False)
+    drawn = choose(weights, 1 - generator().uniform(shape=(*batch, *shape), dtype=tr.float64), of_total=False)
     if not get_prob:
         return [tr.astype(drawn, dtype)]
     chances = tr.take_along_axis(data, drawn.reshape(*batch, -1)).reshape(drawn.shape)
@@ -95,4 +102,4 @@ def multinomial(
 
 @operator("_shuffle", "shuffle")
 def shuffle(data: Tensor) -> Tensor:
-    return random.permutation(data)
+    return generator().permutation(data)

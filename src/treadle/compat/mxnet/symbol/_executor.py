@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import treadle as tr
-from treadle import Tensor, random
+from treadle import Tensor
 from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import ArgumentError, Shape
 from treadle.compat._gaps import Partial
@@ -64,7 +64,6 @@ class Executor(Partial):
         self._ahead: Taped | Tensors | None = None
         self._read: Graph | None = None
         """The values that the forward pass saw, until the backward one."""
-        self._draws: dict[str, int] = random.get_state()
 
     @property
     def output_dict(self) -> Arrays:
@@ -73,7 +72,7 @@ class Executor(Partial):
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[nd.NDArray]:
         """Keywords give new values to arguments."""
         self._fill("forward", self.arg_dict, kwargs, False)
-        self._trained, self._ahead, self._draws = bool(is_train), None, random.get_state()
+        self._trained, self._ahead = bool(is_train), None
         if self._stepwise or self._watcher:
             self._ahead = self._passes.graph.forward(self._trained, bool(self._requests), True, self._watcher)
             results = [x.detach() for x in self._ahead.outputs]
@@ -89,7 +88,7 @@ class Executor(Partial):
 
     def _train(self, update: Callable[[], None]) -> None:
         """`forward`, `backward` and then `update`."""
-        self._trained, self._ahead, self._draws = True, None, random.get_state()
+        self._trained, self._ahead, self._read = True, None, None
         self._present(self._passes.train(update))
 
     def _present(self, results: Tensors) -> list[nd.NDArray]:
@@ -117,24 +116,19 @@ class Executor(Partial):
         if isinstance(self._ahead, Taped):
             gradients = self._ahead.gradients(seeds)
         elif self._ahead is None or seeds:
-            gradients = self._recomputed(seeds, self._draws)
+            gradients = self._recomputed(seeds)
         else:
             gradients = self._ahead
         self._backward_follows = not seeds
         self._passes.graph.deliver(gradients)
         tr.eval([self.grad_dict[name]._tensor for name in self._requests])
 
-    def _recomputed(self, seeds: Tensors, draws: dict[str, int]) -> Any:
-        """A plan keeps no activations, so this makes the forward pass again, with the same random numbers."""
-        present = random.get_state()
-        random.set_state(draws)
-        try:
-            if self._read is not None and not self._read.is_like(self._passes.graph):
-                return self._read.forward(self._trained, True, False).gradients(seeds)
-            return self._passes.run(self._trained, False, seeds)[1]
-        finally:
-            self._read = None
-            random.set_state(present)
+    def _recomputed(self, seeds: Tensors) -> Any:
+        """A plan keeps no activations, so this makes the forward pass again."""
+        read, self._read = self._read, None
+        if read is not None and not read.is_like(self._passes.graph):
+            return read.forward(self._trained, True, False).gradients(seeds)
+        return self._passes.run(self._trained, False, seeds)[1]
 
     @staticmethod
     def _fill(subject: str, arrays: Arrays, values: Mapping[str, Any], allow_extra: bool) -> None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import treadle as tr
-from treadle import Tensor
+from treadle import Tensor, random
 from treadle.compat._engine import (
     Replayed,
     Staged,
+    changed,
     has_history,
     leaf_gradients,
     operand,
@@ -22,7 +24,7 @@ from treadle.compat._engine import (
     watch,
 )
 from treadle.compat.mxnet import autograd
-from treadle.compat.mxnet._modes import taping
+from treadle.compat.mxnet._modes import DRAWS, taping
 from treadle.compat.mxnet.context import placed
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.symbol import _running
@@ -33,6 +35,8 @@ Tensors = list[Tensor]
 _NEEDS_VALUES = {"Custom", "_contrib_boolean_mask"}
 _SMALL = 32
 """A graph of fewer nodes is often run once, so it gets a plan only for its second run."""
+
+_next_key: Callable[[], Any] = Replayed(lambda: random.integers(0, 2**62))
 
 
 def needs_values(heads: Sequence[Output]) -> bool:
@@ -64,6 +68,26 @@ class Taped(NamedTuple):
             return [found[x] if x in found else tr.zeros_like(x) for x in self.leaves]
 
 
+class Draws:
+    """A generator that each forward pass seeds from the shared one, so that it can be made again."""
+
+    def __init__(self) -> None:
+        self._generator, self._key = random.Generator(0), 0
+
+    def _start(self, anew: bool) -> None:
+        if anew:
+            self._key = int(_next_key())
+        self._generator.seed(self._key)
+
+    def lent(self, anew: bool) -> AbstractContextManager[None]:
+        @functools.cache  # a pass that draws nothing pays nothing
+        def started() -> random.Generator:
+            tracing.repeat(lambda: self._start(anew))
+            return self._generator
+
+        return changed(DRAWS, started)
+
+
 @dataclass
 class Graph:
     heads: Sequence[Output]
@@ -72,6 +96,7 @@ class Graph:
     """The variables that get gradients, each with its array and whether to "write" or "add"."""
     seeds: Tensors = field(default_factory=list)
     """The gradients that arrive at the first heads."""
+    draws: Draws = field(default_factory=Draws)
 
     def forward(
         self, trains: bool, tapes: bool, writes: bool, watcher: _running.Watcher | None = None
@@ -82,7 +107,7 @@ class Graph:
         before, leaves = list(map(version, values.values())), [values[name] for name in self.wanted]
         for leaf in leaves if tapes else ():
             watch(leaf, True)
-        with (autograd.record if tapes else autograd.pause)(trains), taping():
+        with (autograd.record if tapes else autograd.pause)(trains), taping(), self.draws.lent(writes):
             outputs = [x.copy() for x in _running.run(self.heads, values, watcher)]
         with autograd.pause():
             for (name, value), old in zip(values.items(), before, strict=True):
