@@ -155,3 +155,12 @@ def test_a_seed_repeats_an_executors_draws_also_within_a_loop():
         executor.backward(mx.nd.ones((2, 32)))
         assert listed(executor.grad_dict["x"]) == runs[-1]
     assert runs[:2] == runs[2:] and runs[0] != runs[1] and runs[0][0] != runs[0][1]
+
+
+def test_a_graph_whose_work_depends_on_values_still_trains():
+    scaled = mx.sym.broadcast_mul(mx.sym.var("data"), mx.sym.var("weight", shape=(1,), init="ones"))
+    graph = mx.sym.make_loss(mx.sym.contrib.ROIAlign(scaled, mx.sym.var("boxes"), (1, 1), 1))
+    module = mx.mod.Module(graph, ["data", "boxes"], None)
+    batches = mx.io.NDArrayIter({"data": np.ones((3, 1, 4, 4)), "boxes": np.array([[0, 0, 0, 2, 2]] * 3)})
+    module.fit(batches, eval_metric="loss", optimizer_params={"learning_rate": 0.125}, num_epoch=1)
+    assert listed(module.predict(batches).reshape(-1)) == [0.625] * 3

@@ -65,3 +65,11 @@ def test_an_example_runs_to_its_score(command):
     ended = subprocess.run(words, capture_output=True, text=True, check=True)
     assert "Epoch[0] Train-" in ended.stderr
     assert math.isfinite(float(ended.stdout.split()[2]))
+
+
+def test_the_modules_that_training_scripts_import_are_there():
+    names = ["contrib.amp", "module.executor_group", "rnn.rnn_cell", "kvstore", "symbol.contrib", "profiler"]
+    code = "; ".join(f"import mxnet.{name}" for name in names)
+    subprocess.run(
+        [sys.executable, "-c", f"from treadle import compat; compat.install('mxnet'); {code}"], check=True
+    )

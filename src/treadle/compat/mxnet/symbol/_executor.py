@@ -105,7 +105,7 @@ class Executor(Partial):
             require_array("backward", x)._tensor for x in ([] if out_grads is None else as_list(out_grads))
         ]
         shapes = [x.shape for x in self.outputs]
-        if len(seeds) > len(shapes) or not all(map(_fits, seeds, self.outputs)):
+        if not all(map(_fits, seeds, self.outputs)):
             raise MisfitError(f"backward: gradients of shapes {[x.shape for x in seeds]} do not fit {shapes}")
         seeds = [
             x.detach().reshape(y.shape) if x.size == y.size else tr.zeros(y.shape)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import treadle as tr
-from treadle import Tensor, random
+from treadle import Tensor, TraceError, random
 from treadle.compat._engine import (
     Replayed,
     Staged,
@@ -85,7 +85,8 @@ class Draws:
             tracing.repeat(lambda: self._start(anew))
             return self._generator
 
-        return changed(DRAWS, started)
+        source: Callable[[], Any] = started
+        return changed(DRAWS, source)
 
 
 @dataclass
@@ -147,6 +148,22 @@ class Graph:
         return outputs
 
 
+class _Plan:
+    """A function that is replayed, unless it turns out to read a value, as ROIAlign may."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._replayed: Callable[[], Any] | None = Replayed(function)
+
+    def __call__(self) -> Any:
+        if self._replayed is not None:
+            try:
+                return self._replayed()
+            except TraceError:
+                self._replayed = None
+        return self._function()
+
+
 class Passes:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -167,7 +184,7 @@ class Passes:
             key = trains, writes, None if seeds is None else len(seeds)
             function = functools.partial(self.graph.run, *key)
             if is_new := key not in self._plans:
-                self._plans[key] = Replayed(function)
+                self._plans[key] = _Plan(function)
             return (
                 function()
                 if tracing.is_tracing() or (is_new and once and self._small)
@@ -177,7 +194,7 @@ class Passes:
     def train(self, update: Callable[[], None]) -> Any:
         """Both passes and the update as one plan, which gives the outputs."""
         if self._training is None or self._training[0] != update:
-            self._training = update, Replayed(functools.partial(self.graph.train, update))
+            self._training = update, _Plan(functools.partial(self.graph.train, update))
         with autograd.pause(True), tr.no_grad():
             return self._training[1]()
 

@@ -165,7 +165,12 @@ class _Shapes(Facts[Sizes]):
         if key not in self._tried:
             for shape in inputs:
                 limits.check_shape(f"at {printable(node.name)}, an input", shape)
-            results = without_values(lambda: node.apply([placeholder(x, tr.float32) for x in inputs]))
+            fixed = (
+                {"sample_ratio": 1} if node.operator == "_contrib_ROIAlign" else {}
+            )  # or it reads the boxes
+            results = without_values(
+                lambda: node.apply([placeholder(x, tr.float32) for x in inputs], **fixed)
+            )
             self._tried[key] = [x.shape for x in results]
         return self._tried[key]
 
