@@ -19,6 +19,8 @@ MOST_OUTPUTS = 1 << 16
 """Of a node whose attributes say how many it has."""
 MOST_ITERATIONS = 1_000_000
 """Of a loop, which is unrolled, and likewise the items of a sequence."""
+MOST_PATTERN_PARTS = 100_000
+"""Of a regular expression, with its repetitions written out."""
 MOST_HEADER_BYTES = 100_000_000
 """The safetensors specification's. It holds for a PyTorch file's pickle and for an index of shards too."""
 MOST_TENSORS = 250_000

@@ -27,7 +27,8 @@ def run_symbol(operator, *inputs, **attributes):
     variables = [{"op": "null", "name": f"x{n}", "inputs": []} for n in range(len(inputs))]
     node = {"op": operator, "name": "y", "attrs": attributes, "inputs": [[n, 0] for n in range(len(inputs))]}
     symbol = mx.sym.load_json(json.dumps({"nodes": [*variables, node], "heads": [[len(inputs), 0]]}))
-    return symbol.eval(**{f"x{n}": mx.nd.array(x) for n, x in enumerate(inputs)})[0].asnumpy()
+    with mx.np_shape():  # in which 0 is a size, and not one that is left to inference
+        return symbol.eval(**{f"x{n}": mx.nd.array(x) for n, x in enumerate(inputs)})[0].asnumpy()
 
 
 def run_net(*ops):

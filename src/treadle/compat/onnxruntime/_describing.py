@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
@@ -23,35 +24,30 @@ _LIKE_THEIR_INPUT = """
 Axes = list[int | str | None]
 
 
+class _HandsOutCopies:
+    """Clients write their batch size into a shape, and parse a map's values in place."""
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        return value.copy() if name in ("shape", "custom_metadata_map") else value
+
+
 @dataclass(frozen=True)
-class NodeArg:
+class NodeArg(_HandsOutCopies):
     name: str
     type: str
-    _shape: tuple[int | str | None, ...]
-
-    @property
-    def shape(self) -> Axes:
-        """A new list, since clients write their batch size into it."""
-        return list(self._shape)
-
-    def __repr__(self) -> str:
-        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
+    shape: Axes
 
 
 @dataclass(frozen=True)
-class ModelMetadata:
+class ModelMetadata(_HandsOutCopies):
     producer_name: str
     graph_name: str
     domain: str
     description: str
     graph_description: str
     version: int
-    _entries: dict[str, str]
-
-    @property
-    def custom_metadata_map(self) -> dict[str, str]:
-        """A new dict, since clients parse its values in place."""
-        return dict(self._entries)
+    custom_metadata_map: dict[str, str]
 
 
 class Description:
@@ -155,7 +151,7 @@ def _argument(value: ValueInfoProto) -> NodeArg:
         x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else _text(x.dim_param) or None
         for x in _dims(value)
     ]
-    return NodeArg(_text(value.name), _type_name(value.type), tuple(shape))
+    return NodeArg(_text(value.name), _type_name(value.type), list(shape))
 
 
 def _merged(declared: ValueInfoProto, inferred: ValueInfoProto, names: set[str]) -> NodeArg:
@@ -168,7 +164,7 @@ def _merged(declared: ValueInfoProto, inferred: ValueInfoProto, names: set[str])
         shape = found
     else:
         shape = list(map(_merged_axis, theirs.shape, found)) if len(found) == len(theirs.shape) else []
-    return NodeArg(theirs.name, ours.type if "undefined" in theirs.type else theirs.type, tuple(shape))
+    return NodeArg(theirs.name, ours.type if "undefined" in theirs.type else theirs.type, list(shape))
 
 
 def _merged_axis(declared: int | str | None, inferred: int | str | None) -> int | str | None:

@@ -10,11 +10,10 @@ import functools
 import re
 from collections.abc import Iterator
 
-from treadle._limits import check_count
+from treadle._limits import MOST_PATTERN_PARTS, check_count
 from treadle.onnx._operators import patterns
 from treadle.onnx._operators.patterns import Boundary, Character, Choice, Repeat, Series, Tree
 
-MOST_POSITIONS = 100_000
 MOST_MOVES = 100_000
 """That are remembered."""
 
@@ -47,7 +46,7 @@ class Automaton:
         self._moves = 0
 
     def _position(self, test: Character | Boundary | None, following: list[int]) -> int:
-        check_count("the pattern, written out,", len(self._tests), "parts", MOST_POSITIONS)
+        check_count("the pattern, written out,", len(self._tests), "parts", MOST_PATTERN_PARTS)
         self._tests.append(test)
         self._next.append(following)
         return len(self._tests) - 1

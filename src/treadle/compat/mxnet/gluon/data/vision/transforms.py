@@ -64,8 +64,8 @@ class _Operator(HybridBlock):
 
     _operator: ClassVar[str]
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__()
+    def __init__(self, *args: Any, **block: Any) -> None:
+        super().__init__(**block)
         self._args = args
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
