@@ -329,7 +329,10 @@ def odd_gradients(mx):
         partial(nd.Activation, act_type="relu")
     ]
     cases = [(f, nd.array([np.nan, -1, 0, 1], dtype=x)) for f in activations for x in ("float32", "float64")]
-    for function, x in [*cases, (lambda x: (x * x)[1:3].sum(), nd.arange(4, dtype="int32"))]:
+    cases += [
+        (f, nd.arange(1, 5, dtype="int32")) for f in (lambda x: (x * x)[1:3].sum(), lambda x: (x + 3) % x)
+    ]
+    for function, x in cases:
         x.attach_grad()
         with mx.autograd.record():
             y = function(x)

@@ -67,7 +67,7 @@ def test_a_shape_that_depends_on_data_is_found_by_each_run():
             lambda graph: graph.simple_bind(mx.cpu(), x=(2,)).forward(x=mx.nd.ones(3)),
             "needs an array of shape",
         ),
-        (lambda graph: graph.simple_bind(mx.cpu(), x=(2,)).backward(mx.nd.ones(3)), "do not fit"),
+        (lambda graph: graph.simple_bind(mx.cpu(), x=(2,)).backward(mx.nd.ones(3)), "does not fit"),
         (lambda graph: graph.infer_shape(z=(2,)), "no input 'z'"),
         (lambda graph: mx.sym.Custom(graph, op_type="unheard"), "unheard is not registered"),
     ],

@@ -40,6 +40,8 @@ FIRST, ALL = slice(1), slice(None)
 
 # These tune or place the work, or count the inputs, and change no result.
 _HINTS = {"ctx", "cudnn_off", "cudnn_tune", "is_int", "num_args", "sparse_grad", "workspace"}
+_NOT_AS_FLOATS = {"Cast", "Custom", "_mod", "_mod_scalar", "_rmod_scalar", "broadcast_mod"}
+"""On integers, these have gradients of their own, or none."""
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -178,7 +180,7 @@ class Operator(Schema):
         self, results: list[Tensor], inputs: Sequence[Any], parsed: Arguments
     ) -> list[Tensor]:
         """In MXNet integers have gradients too: those that floats would have, truncated."""
-        if self.states or self.name in ("Cast", "Custom"):
+        if self.states or self.name in _NOT_AS_FLOATS:
             return results
         floats = [
             as_float(x) if x is not None and not (self.mixed and n) else x for n, x in enumerate(inputs)

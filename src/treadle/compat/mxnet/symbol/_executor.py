@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import treadle as tr
 from treadle import Tensor
-from treadle.compat._dtypes import FLOATS
 from treadle.compat._engine import ArgumentError, Shape
 from treadle.compat._gaps import Partial
 from treadle.compat.mxnet import autograd
@@ -24,11 +23,6 @@ if TYPE_CHECKING:
     from treadle.compat.mxnet.symbol._symbol import Symbol
 
 Arrays = dict[str, nd.NDArray]
-
-
-def _fits(seed: Tensor, output: nd.NDArray) -> bool:
-    """Nothing reads the gradient of integers."""
-    return seed.size == output.size or output._tensor.dtype not in FLOATS
 
 
 class Executor(Partial):
@@ -103,13 +97,6 @@ class Executor(Partial):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         seeds = [
             require_array("backward", x)._tensor for x in ([] if out_grads is None else as_list(out_grads))
-        ]
-        shapes = [x.shape for x in self.outputs]
-        if not all(map(_fits, seeds, self.outputs)):
-            raise MisfitError(f"backward: gradients of shapes {[x.shape for x in seeds]} do not fit {shapes}")
-        seeds = [
-            x.detach().reshape(y.shape) if x.size == y.size else tr.zeros(y.shape)
-            for x, y in zip(seeds, self.outputs, strict=False)
         ]
         if not self._requests:
             return

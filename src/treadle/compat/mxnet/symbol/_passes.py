@@ -25,6 +25,7 @@ from treadle.compat._engine import (
 )
 from treadle.compat.mxnet import autograd
 from treadle.compat.mxnet._modes import DRAWS, taping
+from treadle.compat.mxnet.base import MisfitError
 from treadle.compat.mxnet.context import placed
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.symbol import _running
@@ -60,10 +61,12 @@ class Taped(NamedTuple):
     def gradients(self, seeds: Sequence[Tensor]) -> Tensors:
         """A head without a seed gets ones, which an output layer passes over."""
         given = [*seeds, *map(tr.ones_like, self.outputs[len(seeds) :])]
+        reached = [(x, g) for x, g in zip(self.outputs, given, strict=False) if has_history(x)]
+        for x, seed in reached:
+            if seed.size != x.size:
+                raise MisfitError(f"backward: a gradient of shape {seed.shape} does not fit {x.shape}")
         with recording(False):
-            pairs = [
-                (x, tr.astype(g, x.dtype)) for x, g in zip(self.outputs, given, strict=True) if has_history(x)
-            ]
+            pairs = [(x, tr.astype(seed, x.dtype).reshape(x.shape)) for x, seed in reached]
             found = leaf_gradients(pairs, retain=True)
             return [found[x] if x in found else tr.zeros_like(x) for x in self.leaves]
 
