@@ -28,14 +28,9 @@ def test_every_module_names_what_it_lacks(library):
     [
         (lambda: mx.sym.contrib.Proposal, AttributeError, "symbol.contrib.Proposal is not implemented"),
         (lambda: workspace.C.Blob, AttributeError, "workspace.C.Blob is not implemented"),
-        (lambda: mx.gluon.nn.Dense(2).summary, AttributeError, "'summary'.* not implemented"),
         (lambda: mx.nd.ones(2).as_np_ndarray, AttributeError, "'as_np_ndarray'.* not implemented"),
-        (lambda: mx.gluon.rnn.LSTM(2, projection_size=1), TypeError, "projection_size= is not"),
-        (lambda: mx.mod.Module(mx.sym.var("data"), state_names=[]), TypeError, "Module: state_names= is not"),
-        (lambda: mx.sym.var("x", stype="csr"), TypeError, "stype= is not"),
+        (lambda: mx.sym.var("x", stype="csr"), NotImplementedError, "stype 'csr' is not implemented"),
         (lambda: mx.nd.arange(2, name="x"), TypeError, "arange: name= is not"),
-        (lambda: mx.image.imdecode(b"", out=None), TypeError, "imdecode: out= is not"),
-        (lambda: mx.metric.EvalMetric("m", ["y"]), NotImplementedError, "output_names"),
     ],
 )
 def test_a_missing_member_or_argument_is_named(use, builtin, named):

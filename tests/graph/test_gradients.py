@@ -7,9 +7,11 @@ import treadle as tr
 from treadle._graph import composites, elementwise, movement, reduction
 from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
+from treadle._graph.forest import Forest
 from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.matmul import Matmul
 from treadle._graph.node import Operation
+from treadle._graph.routines import Routine
 from treadle._graph.windows import Pool, Unfold, Window
 from treadle._tensor.dispatch import apply
 from treadle.testing import check_gradients
@@ -106,7 +108,9 @@ def test_every_operation_with_a_gradient_has_a_case():
     def descendants(kind):
         return [kind, *(found for child in kind.__subclasses__() for found in descendants(child))]
 
-    names = {x.__name__ for x in descendants(Operation) if "gradient" in vars(x) and "_graph" in x.__module__}
+    # Routines have their cases in tests/linalg and tests/fft. A forest's rule gives no gradient.
+    kinds = [x for x in descendants(Operation) if not issubclass(x, Routine | Forest)]
+    names = {x.__name__ for x in kinds if "gradient" in vars(x) and "_graph" in x.__module__}
     # Those on complex values have their cases beside the pass that spells them.
     assert names - {"Operation", "Composite", "Complex", "Part", "OnComplex"} <= {
         type(case[0]).__name__ for case in CASES

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from treadle._errors import ArgumentError, ArgumentTypeError, DTypeError, GradientError, ShapeError
-from treadle._graph.dtypes import is_inexact
+from treadle._graph.dtypes import is_complex, is_inexact
 from treadle._storage import Array
 from treadle._tensor import autograd, conversion, display, functions, hooks, misuse, routes, views
 from treadle._tensor.functions import interchange, numpy_calls, subscripts
@@ -263,6 +263,10 @@ class Methods:
 
     @imag.setter
     def imag(self: Tensor, values: Operand) -> None:
+        if not is_complex(self.dtype):
+            raise DTypeError(
+                "cannot set the imaginary part of a real tensor; cast it to a complex dtype first"
+            )
         functions.imag(self)[...] = values
 
     def conj(self: Tensor) -> Tensor:

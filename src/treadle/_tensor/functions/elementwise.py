@@ -115,8 +115,7 @@ def imag(x: Operand, /) -> Tensor:
     x = asarray(x)
     if dtypes.is_complex(x.dtype):
         return views.view(x, Part(imaginary=True))
-    zeros = alias(filled(x.shape, 0, x.dtype), x.device)
-    return views.read_only(zeros, "the imaginary part of a real tensor; cast that to a complex dtype first")
+    return alias(filled(x.shape, 0, x.dtype), x.device)
 
 
 def conj(x: Operand, /) -> Tensor:

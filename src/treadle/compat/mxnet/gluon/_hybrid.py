@@ -100,7 +100,7 @@ class HybridBlock(Block):
             with context:
                 return self._on_arrays(*args)
         with taping():
-            results = self._compiled(form, *[x._tensor for x in arrays])
+            results = self._compiled(form, *[x._recordable() for x in arrays])
         return trees.map_leaves(lambda x: nd.NDArray(x, context) if isinstance(x, Tensor) else x, results)
 
     def _on_tensors(self, form: _Form, *tensors: Tensor) -> Any:
