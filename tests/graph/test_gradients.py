@@ -7,7 +7,6 @@ import treadle as tr
 from treadle._graph import composites, elementwise, movement, reduction
 from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
-from treadle._graph.forest import Forest
 from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.matmul import Matmul
 from treadle._graph.node import Operation
@@ -109,9 +108,9 @@ def test_every_operation_with_a_gradient_has_a_case():
         return [kind, *(found for child in kind.__subclasses__() for found in descendants(child))]
 
     # Routines have their cases in tests/linalg and tests/fft. A forest's rule gives no gradient.
-    kinds = [x for x in descendants(Operation) if not issubclass(x, Routine | Forest)]
+    kinds = [x for x in descendants(Operation) if not issubclass(x, Routine)]
     names = {x.__name__ for x in kinds if "gradient" in vars(x) and "_graph" in x.__module__}
     # Those on complex values have their cases beside the pass that spells them.
-    assert names - {"Operation", "Composite", "Complex", "Part", "OnComplex"} <= {
+    assert names - {"Operation", "Composite", "Complex", "Part", "OnComplex", "Forest"} <= {
         type(case[0]).__name__ for case in CASES
     }
