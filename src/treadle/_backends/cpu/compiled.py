@@ -11,6 +11,7 @@ from treadle._backends.codegen.targets import Target
 from treadle._backends.cpu.executable import Binding, NativePlan
 from treadle._backends.cpu.kernels import prepare
 from treadle._backends.cpu.launch import Launch, Table
+from treadle._backends.cpu.sharing import Sharing
 from treadle._backends.cpu.teamwork import ARGUMENTS, GRAIN, KERNEL, LAST, STEP_WORDS
 from treadle._compiler.loops import Repeat
 from treadle._compiler.plan import Plan
@@ -45,6 +46,7 @@ class CompiledPlan:
             words[start + KERNEL], words[start + ARGUMENTS] = launch.code, 8 * len(words)
             words[start + LAST], words[start + GRAIN], _ = pace
             words += launch.arguments
+        self._sharing = Sharing()
         self._fixed_tables: dict[Hashable, Array] = {}
         words = [self._fixed(x) if type(x) is Table else x for x in words]
         holes = {place: x for place, x in enumerate(words) if type(x) in (Size, Table)}
@@ -93,7 +95,7 @@ class CompiledPlan:
         )
         # A body's guards are among this plan's.
         bodies: Any = {step: body.bind(sizes) for step, body in self._bodies.items()}
-        return NativePlan(self._plan, sizes, binding, bodies)
+        return NativePlan(self._plan, sizes, binding, bodies, self._sharing)
 
 
 def _costs(step: Step, launch: Launch) -> tuple[int, int, int, int, int, bool]:

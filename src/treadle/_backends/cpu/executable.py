@@ -24,6 +24,7 @@ from treadle._backends.codegen.frame import (
 )
 from treadle._backends.cpu import host, pool
 from treadle._backends.cpu.repeating import Repeater
+from treadle._backends.cpu.sharing import SHORT_TURN, Sharing
 from treadle._backends.cpu.teamwork import FIRST, LAST, STEP_WORDS
 from treadle._backends.turns import strides, turns
 from treadle._compiler.loops import Repeat
@@ -80,12 +81,17 @@ class Binding(NamedTuple):
 
 class NativePlan(BoundPlan):
     def __init__(
-        self, plan: Plan, sizes: Sequence[int], binding: Binding, bodies: Mapping[Step, "NativePlan"]
+        self,
+        plan: Plan,
+        sizes: Sequence[int],
+        binding: Binding,
+        bodies: Mapping[Step, "NativePlan"],
+        sharing: Sharing,
     ) -> None:
         super().__init__(plan, sizes)
         self._native, self._binding = pool.runner(), binding
         self._records, self._address = binding.records, address_of(binding.records)
-        self._bodies = bodies
+        self._bodies, self._sharing = bodies, sharing
         self._paced = bool(binding.layouts) or float(binding.cycles.sum()) > LONGEST_CALL
 
     def _single_calls(self) -> Iterator[Call]:
@@ -153,14 +159,19 @@ class NativePlan(BoundPlan):
             for bases in parts:
                 bases[CALL + 3], bases[CALL + 4] = self._address, len(self._steps)
             going = inputs[0].array if loop.conditional else np.ones((), bool)
-            repeater = Repeater(parts, strides(loop, count, inputs, made), going)
             cycles = loop.parts * (self._binding.cycles.sum() + TURN_CYCLES * (1 + len(self._steps)))
+            in_doubt = loop.parts == 1 and not loop.conditional and cycles < SHORT_TURN
+            shared = loop.parts == 1 and (not in_doubt or self._sharing.choose())
+            repeater = Repeater(parts, strides(loop, count, inputs, made), going, shared)
+            start = time.perf_counter()
             for done in range(0, count, stretch := int(LONGEST_CALL / cycles) + 1):
                 repeater.take(min(stretch, count - done))
                 _check(repeater.bases[0, :CALL].tolist())  # a body that can fail is not parted
                 if not going:
                     break
                 report(done / count)
+            if in_doubt:
+                self._sharing.note(shared, (time.perf_counter() - start) / (count * cycles))
             for arena in arenas:
                 _release(arena, settings)
 
