@@ -55,6 +55,10 @@ def convert(x: Value, dtype: DType) -> Value:
     if not (dtypes.is_float(x.dtype) and dtype in dtypes.INTEGERS):
         return x.to(dtype)
     lowest, highest = dtypes.limits(dtype)
+    if dtype.itemsize < 4:  # a float holds its limits exactly, so it can be clamped as one
+        x = select(x.differs(x), 0, x) if lowest else x
+        x = select(x > lowest, x, lowest)
+        return select(x < highest, x, highest).to(dtypes.int32).to(dtype)
     above, below = x >= highest + 1, x <= lowest
     inside = select(above | below | x.differs(x), 0, x).to(dtype)
     return select(above, highest, select(below, lowest, inside))
