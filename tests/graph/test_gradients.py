@@ -8,6 +8,7 @@ from treadle._graph import composites, elementwise, movement, reduction
 from treadle._graph.absorbing import AbsorbingMultiply
 from treadle._graph.convolution import Conv, ConvTranspose, ConvWeightGradient
 from treadle._graph.indexing import Gather, Scatter
+from treadle._graph.linalg.spectra import Values
 from treadle._graph.matmul import Matmul
 from treadle._graph.node import Operation
 from treadle._graph.routines import Routine
@@ -107,8 +108,8 @@ def test_every_operation_with_a_gradient_has_a_case():
     def descendants(kind):
         return [kind, *(found for child in kind.__subclasses__() for found in descendants(child))]
 
-    # Routines have their cases in tests/linalg and tests/fft. A forest's rule gives no gradient.
-    kinds = [x for x in descendants(Operation) if not issubclass(x, Routine)]
+    # Routines and their values have cases in tests/linalg and tests/fft. A forest's rule gives no gradient.
+    kinds = [x for x in descendants(Operation) if not issubclass(x, Routine | Values)]
     names = {x.__name__ for x in kinds if "gradient" in vars(x) and "_graph" in x.__module__}
     # Those on complex values have their cases beside the pass that spells them.
     assert names - {"Operation", "Composite", "Complex", "Part", "OnComplex", "Forest"} <= {
