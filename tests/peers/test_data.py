@@ -50,7 +50,7 @@ def agree(program):
         {"batch_size": 3, "collate_fn": lambda examples: [x["text"] for x in examples]},
         {"batch_size": 3, "num_workers": 2, "prefetch_factor": 1, "multiprocessing_context": "fork"},
     ],
-    ids=str,
+    ids=lambda options: ",".join(options) or "defaults",
 )
 def test_batches_have_the_same_values_dtypes_and_containers(options):
     def program(library, tensor):
