@@ -36,10 +36,6 @@ class Step:
         return _within(x, self.limit)
 
 
-def wide(x: Tensor) -> Tensor:
-    return tr.astype(x, tr.float32) if x.dtype in (tr.float16, tr.bfloat16) else x
-
-
 def norm(x: Tensor) -> Tensor:
     return tr.sqrt(tr.sum(x * x))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import treadle as tr
-from treadle.compat._engine import tracing, updates
+from treadle.compat._engine import tracing, updates, widened
 from treadle.compat.mxnet import _rules, optimizer
 from treadle.compat.mxnet.ndarray import NDArray
 from treadle.compat.mxnet.optimizer._updater import arrays_in
@@ -61,8 +61,8 @@ class Update:
         ):
             targets = [x._tensor for x in (weight, *arrays_in(self.updater.states[index]))]
             value, scaled = (
-                _rules.wide(targets[0]),
-                _rules.wide(gradient._tensor) * float(chosen.rescale_grad),
+                widened(targets[0]),
+                widened(gradient._tensor) * float(chosen.rescale_grad),
             )
             rate = tr.asarray(rate, value.dtype, device=value.device)
             step = _rules.Step(value, scaled, rate, chosen._get_wd(index), chosen.clip_gradient or None)

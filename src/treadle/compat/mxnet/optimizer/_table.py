@@ -9,7 +9,7 @@ from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any
 
 import treadle as tr
-from treadle.compat._engine import ShapeError, trees
+from treadle.compat._engine import ShapeError, trees, widened
 from treadle.compat.mxnet import _rules
 from treadle.compat.mxnet._rules import Step
 from treadle.compat.mxnet.ndarray import NDArray
@@ -76,8 +76,8 @@ class _Rule(Optimizer):
         slots = [x for x in trees.flatten(state)[0] if x is not None]
         with tr.no_grad():
             value, gradient = (
-                _rules.wide(weight._tensor),
-                _rules.wide(grad._tensor) * float(self.rescale_grad),
+                widened(weight._tensor),
+                widened(grad._tensor) * float(self.rescale_grad),
             )
             rates = self._get_lr(index), self._get_wd(index)
             step = Step(value, gradient, *rates, self.clip_gradient or None, self._index_update_count[index])
@@ -89,7 +89,7 @@ class _Rule(Optimizer):
 
 def _zeros(weight: NDArray) -> NDArray:
     """In float32 at least, as a usual epsilon or square is zero in float16."""
-    return NDArray(tr.zeros_like(_rules.wide(weight._tensor.detach())), weight.context)
+    return NDArray(tr.zeros_like(widened(weight._tensor.detach())), weight.context)
 
 
 def _constructor(name: str, options: Mapping[str, Any]) -> Callable[..., None]:
