@@ -23,6 +23,8 @@ from treadle.compat.mxnet.context import current_context
 Tensors = list[Tensor]
 Layout = list[tuple[Shape, DType]]
 
+_LONG = tr.int64, tr.uint64
+
 PROPERTIES: dict[str, Callable[..., Any]] = {}
 """The registered subclasses of CustomOpProp."""
 
@@ -170,11 +172,23 @@ def _in_python(function: Callable[[Tensors], Tensors], inputs: Tensors, layout: 
         kept = [x.copy() for x in arrays]
         with tracing.untraced():
             results = function(list(map(tr.asarray, kept[1:])))
-            packed = tr.concat([tr.astype(x, tr.float64).ravel() for x in results]).numpy()
+            packed = tr.concat([_packed(x) for x in results]).numpy()
         latest.append((kept, packed))
         return packed
 
-    *cuts, total = itertools.accumulate(math.prod(shape) for shape, _ in layout)
+    *cuts, total = itertools.accumulate(math.prod(shape) * (1 + (dtype in _LONG)) for shape, dtype in layout)
     ticket = tracing.feed(lambda: next(tickets), tr.int64)
     parts = tr.split(tr.host_call(step, ticket, *inputs, shape=(total,), dtype=tr.float64), cuts)
-    return [tr.astype(x.reshape(shape), dtype) for x, (shape, dtype) in zip(parts, layout, strict=True)]
+    return [_unpacked(x, dtype).reshape(shape) for x, (shape, dtype) in zip(parts, layout, strict=True)]
+
+
+def _packed(x: Tensor) -> Tensor:
+    """A row of float64. An integer of 64 bits has too many digits for one, and goes as two halves."""
+    return tr.astype(tr.stack([x >> 32, x & 0xFFFFFFFF]) if x.dtype in _LONG else x, tr.float64).ravel()
+
+
+def _unpacked(row: Tensor, dtype: DType) -> Tensor:
+    if dtype not in _LONG:
+        return tr.astype(row, dtype)
+    high, low = tr.split(tr.astype(row, dtype), 2)
+    return high << 32 | low
