@@ -9,7 +9,8 @@ from tools import check_install
 def test_importing_leaves_slow_modules_for_later():
     program = "import sys, treadle; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"llvmlite", "logging", "onnx", "rich", "treadle.nn", "typer"}.isdisjoint(loaded)
+    assert {"llvmlite", "onnx", "platformdirs", "rich", "treadle.nn", "typer"}.isdisjoint(loaded)
+    assert {"argparse", "decimal", "difflib", "logging", "shutil", "tempfile"}.isdisjoint(loaded)
 
 
 def test_every_dependency_declares_a_lowest_version():

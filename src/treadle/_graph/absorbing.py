@@ -1,17 +1,17 @@
 """Multiplication by a weight that may be zero, and must then read nothing."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from treadle._graph.composite import Composite
 from treadle._graph.elementwise import EQUAL, MULTIPLY, where
 from treadle._graph.node import Gradients, Node, Signature
+from treadle._records import record
 
 Absorbing = Literal["left", "both"]
 """The operands whose zeros give zero with anything: with a NaN or an infinity too."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AbsorbingMultiply(Composite):
     """In its gradient, a cotangent of zero reads nothing either."""
 

@@ -4,13 +4,12 @@ A complex value's cotangent is that of its real part, plus i times that of its i
 So a step against it goes downhill, and the rule for an analytic function is the conjugate of the real one.
 """
 
-from dataclasses import dataclass
-
 from treadle._graph import dtypes
 from treadle._graph import elementwise as table
 from treadle._graph.elementwise import Elementwise, Pointwise, cast, quotient_or_zero, where
 from treadle._graph.node import Gradients, Node, Signature, constant
 from treadle._graph.shapes import broadcast_shapes, common_dtype, real_dtype
+from treadle._records import record
 
 # fmt: off
 _DEFINED = {
@@ -21,7 +20,7 @@ _DEFINED = {
 # fmt: on
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Complex(Pointwise):
     """From the real and the imaginary part."""
 
@@ -35,7 +34,7 @@ class Complex(Pointwise):
         return real(g), imaginary(g)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Part(Pointwise):
     imaginary: bool
     exact = True
@@ -48,7 +47,7 @@ class Part(Pointwise):
         return [Complex()(zero, g) if self.imaginary else Complex()(g, zero)]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OnComplex(Pointwise):
     """A row of the elementwise table, on complex operands."""
 

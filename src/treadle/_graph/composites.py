@@ -1,7 +1,6 @@
 """The composites that networks are made of. Half types are widened for the whole formula."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 from treadle._errors import DTypeError, ShapeError
@@ -28,6 +27,7 @@ from treadle._graph.movement import positions, reshape, together
 from treadle._graph.node import Gradients, Node, Signature
 from treadle._graph.reduction import Reduce, total
 from treadle._graph.shapes import broadcast_shapes, real_dtype, with_axis
+from treadle._records import record
 
 
 def _mean(x: Node, axes: tuple[int, ...]) -> Node:
@@ -40,7 +40,7 @@ def _like_float(name: str, x: Node) -> Signature:
     return x.shape, x.dtype
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ArgReduce(Composite):
     """The position of the first extreme, or first NaN, along an axis, which stays with size 1."""
 
@@ -57,7 +57,7 @@ class ArgReduce(Composite):
         return Reduce("minimum", (self.axis,))(where(wins, positions(x.shape, self.axis), x.shape[self.axis]))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Linear(Composite):
     """`x @ weight.T + bias`, of one float dtype. The bias is a vector, or is left out.
 
@@ -81,7 +81,7 @@ class Linear(Composite):
         return [Matmul()(g, weight), for_weight, *[g for _ in bias]]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Softmax(Composite):
     axis: int
     costly = True
@@ -99,7 +99,7 @@ class Softmax(Composite):
         return [y * (g - total(g * y, (self.axis,)))]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LogSoftmax(Composite):
     axis: int
     costly = True
@@ -122,7 +122,7 @@ class LogSoftmax(Composite):
         return [g - EXP(y) * total(g, (self.axis,))]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Normalize(Composite):
     """Zero mean and unit variance over `axes`: the heart of every norm. Uncentred, it is RMS norm."""
 
@@ -149,7 +149,7 @@ class Normalize(Composite):
         return [(centred - y * _mean(g * y, self.axes)) * scale]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MaskGradient(Composite):
     """`x` itself, whose gradient is zero wherever it is not `counted`."""
 
@@ -160,7 +160,7 @@ class MaskGradient(Composite):
         return where(counted, g, 0), None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Length(Composite):
     """The root of a sum of squares, given that sum. At the origin, its gradient is zero."""
 
@@ -171,7 +171,7 @@ class Length(Composite):
         return [quotient_or_zero(g, y * 2)]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class BinaryCrossEntropy(Composite):
     """With PyTorch's floors, under which a saturated wrong answer costs 100 and is still pulled back."""
 
@@ -187,7 +187,7 @@ class BinaryCrossEntropy(Composite):
         return g * (p - target) / AT_LEAST(p * (1 - p), 1e-12), g * (no - yes)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gelu(Composite):
     approximate: bool = False
 
@@ -203,7 +203,7 @@ class Gelu(Composite):
         return cast(wide * gate, x.dtype)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Attention(Composite):
     """`softmax(query @ key.mT * scale + bias) @ value`, where `bias` is optional and broadcasts.
 
@@ -245,7 +245,7 @@ class Attention(Composite):
         return self(*together(*operands))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MaskedScores(Composite):
     """A product of which a mask hides some results. Their cotangents of zero read nothing."""
 
@@ -258,7 +258,7 @@ class MaskedScores(Composite):
         return Matmul("both").gradient(g, y, a, b)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class MaskedSoftmax(Softmax):
     """Softmax in which -inf has the weight and the gradient zero, even beside a NaN or in a row of -inf."""
 

@@ -4,7 +4,6 @@ Images are `[batch, channels, *spatial]`, and weights `[outputs, channels / grou
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from treadle._errors import DTypeError, ShapeError
 from treadle._graph.dtypes import bool_
@@ -12,9 +11,10 @@ from treadle._graph.movement import is_shared, merged, spread, unmerged
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
 from treadle._graph.shapes import common_dtype, real_dtype
 from treadle._graph.windows import Window
+from treadle._records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Conv(Operation):
     window: Window
     groups: int = 1
@@ -43,7 +43,7 @@ class Conv(Operation):
         return _batched(self, lambda conv: conv, x, weight, weight.shape[1])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ConvTranspose(Operation):
     """The adjoint of `conv` in its image, whose spatial sizes are `spatial`."""
 
@@ -68,7 +68,7 @@ class ConvTranspose(Operation):
         return _batched(self.conv, lambda conv: ConvTranspose(conv, self.spatial), y, weight, channels)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ConvWeightGradient(Operation):
     """The adjoint of `conv` in its weight."""
 

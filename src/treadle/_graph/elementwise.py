@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 
 from treadle._errors import DTypeError
 from treadle._graph import dtypes
@@ -12,6 +11,7 @@ from treadle._graph.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, DType, bool_
 from treadle._graph.movement import together
 from treadle._graph.node import Gradients, Node, Operation, Signature, constant
 from treadle._graph.shapes import broadcast_shapes, common_dtype
+from treadle._records import record
 
 Derivative = Callable[..., "Node | tuple[Node | None, ...]"]
 
@@ -78,7 +78,7 @@ class Elementwise(Pointwise):
         return parts if isinstance(parts, tuple) else [parts]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Where(Pointwise):
     exact = True
 
@@ -91,7 +91,7 @@ class Where(Pointwise):
         return None, where(condition, g, 0), where(condition, 0, g)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cast(Pointwise):
     """Floats become integers by truncation, saturating at the ends of the range; NaN becomes 0.
 
@@ -108,7 +108,7 @@ class Cast(Pointwise):
         return [cast(g, x.dtype)]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Bitcast(Pointwise):
     dtype: DType
     exact = True

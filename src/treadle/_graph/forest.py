@@ -1,6 +1,5 @@
 """Decision trees."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from treadle._graph.composite import Composite
@@ -9,6 +8,7 @@ from treadle._graph.elementwise import cast, where
 from treadle._graph.indexing import Gather, Scatter
 from treadle._graph.movement import Iota, broadcast, full, positions, reshape
 from treadle._graph.node import Gradients, Node, Signature, constant
+from treadle._records import record
 
 Aggregate = Literal["add", "minimum", "maximum"]
 UNSCORED: dict[Aggregate, float] = {"add": -0.0, "minimum": float("inf"), "maximum": -float("inf")}
@@ -18,7 +18,7 @@ ABREAST = 8
 """The number of trees is a multiple of this."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Forest(Composite):
     """Each row of integer `keys` descends from every root to a leaf, whose weights go into the row's targets.
 

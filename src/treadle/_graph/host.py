@@ -1,15 +1,16 @@
 """A Python function as a step of a graph."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from treadle._graph.dtypes import DType
 from treadle._graph.movement import aligned, spread
 from treadle._graph.node import Node, Operation, Shape, Signature
+from treadle._records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class HostCall(Operation):
     """`function` maps read-only NumPy arrays to an array of `shape`. It must depend on nothing else."""
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from treadle._errors import BoundsError, DTypeError, ShapeError
@@ -17,9 +16,10 @@ from treadle._graph.elementwise import EQUAL, Pointwise, cast, where, widen
 from treadle._graph.movement import Iota, full, is_shared, merged, positions, reshape, spread, together
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
 from treadle._graph.shapes import broadcast_shapes, common_dtype, real_dtype
+from treadle._records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class CheckIndex(Pointwise):
     """Integers as positions in `range(extent)`. Evaluating one that is out of range raises."""
 
@@ -34,7 +34,7 @@ class CheckIndex(Pointwise):
         return index.shape, int64
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gather(Operation):
     """`x[indices]`."""
 
@@ -52,7 +52,7 @@ class Gather(Operation):
         return self(x, *together(Iota(x.shape[0])(), *indices))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scatter(Operation):
     """`x`, with `values` combined into `x[indices]` one at a time, in row-major order."""
 

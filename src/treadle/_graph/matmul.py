@@ -1,7 +1,5 @@
 """The matrix product."""
 
-from dataclasses import dataclass
-
 from treadle._errors import ShapeError
 from treadle._graph.absorbing import Absorbing
 from treadle._graph.complex_numbers import conjugate
@@ -9,9 +7,10 @@ from treadle._graph.elementwise import widen
 from treadle._graph.movement import Transpose, is_shared, merged, reshape, together
 from treadle._graph.node import Gradients, Node, Operation, Signature
 from treadle._graph.shapes import broadcast_shapes, common_dtype
+from treadle._records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Matmul(Operation):
     """`a @ b` for operands of two or more axes. The leading axes broadcast."""
 

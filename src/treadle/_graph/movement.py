@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from treadle._errors import ShapeError
 from treadle._graph.dtypes import DType, int64
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature, constant
 from treadle._graph.shapes import common_dtype, inverse, nonempty_size, with_axis, with_rank
 from treadle._graph.sizes import between, counted, greatest, least, length, same
+from treadle._records import record
 
 Region = tuple[range, ...]
 """The positions taken along each axis."""
@@ -24,7 +24,7 @@ class Movement(Operation):
     exact = True
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Iota(Operation):
     """0, 1, ..., size - 1."""
 
@@ -35,7 +35,7 @@ class Iota(Operation):
         return (self.size,), int64
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reshape(Movement):
     shape: Shape
 
@@ -51,7 +51,7 @@ class Reshape(Movement):
         return reshape(x, (x.shape[0], *self.shape))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Transpose(Movement):
     axes: tuple[int, ...]
 
@@ -67,7 +67,7 @@ class Transpose(Movement):
         return transpose(x, [0, *[axis + 1 for axis in self.axes]])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Broadcast(Movement):
     shape: Shape
 
@@ -86,7 +86,7 @@ class Broadcast(Movement):
         return broadcast(aligned(x, len(self.shape)), (x.shape[0], *self.shape))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Slice(Movement):
     region: Region
 
@@ -100,7 +100,7 @@ class Slice(Movement):
         return Slice(whole(x.shape[:1]) + self.region)(x)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Update(Operation):
     """`x`, with a region replaced by `values` of that region's shape."""
 
@@ -120,7 +120,7 @@ class Update(Operation):
         return Update(whole(x.shape[:1]) + self.region)(x, values)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Append(Update):
     """An Update of an input that it overwrites, in a region which holds nothing yet.
 
@@ -128,7 +128,7 @@ class Append(Update):
     """
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Concat(Operation):
     axis: int
     exact = True
@@ -152,7 +152,7 @@ class Concat(Operation):
         return Concat(self.axis + 1)(*spread(*parts))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class After(Operation):
     """`x` itself, but not before `other` is there. So what comes of it is computed anew, and late."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from treadle._context_variables import Change
 from treadle._graph.dtypes import DType, int64
 from treadle._graph.sizes import CURRENT, Size, sizes_in
+from treadle._records import record
 from treadle._storage import Array, Buffer
 
 Shape = tuple[int, ...]
@@ -64,7 +65,7 @@ class Operation:
         return Node(self, inputs, *self.infer(*inputs))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stored(Operation):
     """The value is in the node's buffer."""
 
@@ -74,7 +75,7 @@ class Placeholder(Operation):
     """The value arrives when a plan runs."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sizes(Operation):
     """Integers in row-major order, of which some are symbolic."""
 

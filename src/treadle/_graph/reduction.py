@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from treadle._errors import ShapeError
@@ -13,6 +12,7 @@ from treadle._graph.indexing import Scatter, indices_along
 from treadle._graph.movement import broadcast, flip, full, reshape
 from treadle._graph.node import Gradients, Node, Operation, Shape, Signature
 from treadle._graph.shapes import real_dtype, with_rank
+from treadle._records import record
 
 Combiner = Literal["add", "multiply", "maximum", "minimum"]
 """The name of the elementwise operation that folds two elements into one."""
@@ -23,7 +23,7 @@ def identity(kind: Combiner, dtype: DType) -> float:
     return {"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[kind]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reduce(Operation):
     """Fold the `axes`, which stay in the shape with size 1. The dtype stays too."""
 
@@ -57,7 +57,7 @@ class Reduce(Operation):
         return Reduce(self.kind, tuple([axis + 1 for axis in self.axes]))(x)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Scan(Operation):
     """The running sum or product along an axis. Floats are carried in float64."""
 
@@ -85,7 +85,7 @@ class Scan(Operation):
         return Scan(self.kind, self.axis + 1)(x)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ArgSort(Operation):
     """The stable ascending order along an axis, NaN last."""
 
@@ -100,7 +100,7 @@ class ArgSort(Operation):
         return ArgSort(self.axis + 1)(x)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sort(Operation):
     """Ascending along an axis, NaN last."""
 

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from treadle._errors import ArgumentError, ShapeError
@@ -31,9 +31,10 @@ from treadle._graph.movement import (
 from treadle._graph.node import Gradients, Node, Shape, Signature
 from treadle._graph.reduction import Reduce, identity
 from treadle._graph.shapes import real_dtype
+from treadle._records import record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Window:
     """How a window slides: one entry per spatial axis. Padding is (before, after), and may be negative."""
 
@@ -80,7 +81,7 @@ class Window:
         return itertools.product(*map(range, self.size))
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Unfold(Movement):
     """`[..., *spatial]` as `[..., *places, *window.size]`. The window has no padding."""
 
@@ -132,7 +133,7 @@ def fold(patches: Node, window: Window, shape: Shape) -> Node:
     return functools.reduce(operator.add, layers)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pool(Composite):
     """The sum or maximum of each window over `[batch, channels, *spatial]`. Padding takes no part."""
 
@@ -162,7 +163,7 @@ class Pool(Composite):
         return unmerged(self(merged(x)), x.shape[0], x.shape[1])
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PoolArgMax(Composite):
     """The first tap, counted row-major within its window, that holds the maximum or a NaN."""
 

@@ -2,18 +2,16 @@
 
 import errno
 import os
-import shutil
-import tempfile
 import weakref
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
 from treadle import _settings, _stats, _system
 from treadle._errors import FileError, NoSpaceError
+from treadle._interrupts import import_whole
 from treadle._system.mapping import Mapping
 
 _mappings: weakref.WeakValueDictionary[int, Mapping] = weakref.WeakValueDictionary()
@@ -51,7 +49,7 @@ def release_pages() -> None:
 
 def reserve(file: IO[Any], size: int, folder: Path, advice: str) -> None:
     """Claim the disk space now. A write to a mapping that found none would kill the process."""
-    free = shutil.disk_usage(folder).free
+    free = import_whole("shutil").disk_usage(folder).free
     try:
         if size > free:
             raise OSError(errno.ENOSPC, "no space")
@@ -66,6 +64,7 @@ def reserve(file: IO[Any], size: int, folder: Path, advice: str) -> None:
 
 def spill(size: int) -> NDArray[np.uint8]:
     """Bytes in a file that has no name, so that nothing is left behind however the process ends."""
+    platformdirs, tempfile = import_whole("platformdirs"), import_whole("tempfile")  # few programs spill
     settings = _settings.current()
     limit = settings.memory_limit
     advice = f"they also exceed what is left of memory_limit={limit}: raise it, or change spill_dir"

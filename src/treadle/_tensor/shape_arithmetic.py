@@ -5,8 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +17,10 @@ from treadle._graph.movement import Concat, Movement, Reshape
 from treadle._graph.node import Node, Shape, Sizes, constant
 from treadle._graph.reduction import Reduce
 from treadle._graph.sizes import ceiling, greatest, is_open, late, least, resolved, same, sizes_in, surely
+from treadle._interrupts import import_whole
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 from treadle._graph.sizes.bounds import lowest
 
 MOST = 64
@@ -93,7 +96,7 @@ _FLOAT_RULES: dict[str, Callable[..., Quotient | None]] = {
 
 def scaled(size: int, factor: float, dtype: DType = float64) -> int:
     """`floor(size * factor)`, where the product is rounded to `dtype`: in float32, 10 * 0.7 is 7."""
-    exact = Fraction(factor)
+    exact: Fraction = import_whole("fractions").Fraction(factor)
     if 1 in exact.as_integer_ratio():
         return size * exact.numerator // exact.denominator
     if sizes_in(size):

@@ -11,6 +11,7 @@ from treadle._context_variables import Change
 from treadle._graph.sizes import bounds, expressions
 from treadle._graph.sizes.size import Size
 from treadle._graph.sizes.symbols import CURRENT, UNGUARDED, Symbols
+from treadle._records import is_immutable
 
 Parameters = ParamSpec("Parameters")
 T = TypeVar("T")
@@ -88,7 +89,7 @@ def round_up(a: int, b: int) -> int:
 
 
 def mapped(thing: T, function: Callable[[Size], Any]) -> T:
-    """With `function` applied to each size in it, through tuples and frozen dataclasses."""
+    """With `function` applied to each size in it, through tuples, records and frozen dataclasses."""
     kind: Any = type(thing)
     if kind is Size:
         return function(thing)  # type: ignore[arg-type, no-any-return]
@@ -112,8 +113,7 @@ def mapped(thing: T, function: Callable[[Size], Any]) -> T:
 
 @functools.lru_cache(256)
 def _fields(kind: Any) -> list[str]:
-    frozen = dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[union-attr]
-    return [field.name for field in dataclasses.fields(kind)] if frozen else []
+    return [field.name for field in dataclasses.fields(kind)] if is_immutable(kind) else []
 
 
 def resolved(thing: T, sizes: Sequence[int]) -> T:

@@ -1,6 +1,5 @@
 """Calls that fit no signature or name of ours, and what to tell those who know another library."""
 
-import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -8,6 +7,7 @@ from inspect import Parameter, Signature
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from treadle._errors import ArgumentTypeError, SpellingError
+from treadle._interrupts import import_whole
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -87,7 +87,7 @@ def _advice(keyword: str, ours: list[str]) -> str:
     same = [name for group in _SYNONYMS if keyword in group for name in group if name in ours]
     if not same and keyword in _REPAIRS:
         return f"{keyword}= is not an argument; {_REPAIRS[keyword]}"
-    same = same or difflib.get_close_matches(keyword, ours, cutoff=0.8)
+    same = same or import_whole("difflib").get_close_matches(keyword, ours, cutoff=0.8)
     return f"{keyword}= is not an argument" + (f"; use {same[0]}=" if same else "")
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import argparse
-import decimal
 import enum
 import functools
 import os
 import re
 import sys
-from types import EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType, SimpleNamespace
+from types import EllipsisType, FunctionType, ModuleType, NoneType, NotImplementedType
 from typing import Any
 
 import numpy as np
@@ -28,11 +26,11 @@ class Author(enum.Enum):
 
 VALUES = (NoneType, bool, int, float, complex, str, bytes, range, EllipsisType, np.number, np.bool_, np.dtype)
 """What cannot change, and can be told from another by comparing."""
-INERT = frozenset(
-    [*VALUES, Tensor, Number, object, NotImplementedType, slice, np.ufunc, re.Pattern, decimal.Decimal]
-)
+INERT = frozenset([*VALUES, Tensor, Number, object, NotImplementedType, slice, np.ufunc, re.Pattern])
 """Types that lead to no Python state."""
 
+_NAMESPACES = {("types", "SimpleNamespace"), ("argparse", "Namespace")}
+"""They hold nothing but what the user put there."""
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OUTWARD = {
     *("time", "datetime", "secrets", "uuid", "logging", "warnings", "_warnings", "pprint", "tqdm", "sys"),
@@ -58,9 +56,9 @@ _REFLECTIVE = {
 
 def author_of(thing: FunctionType | ModuleType | type) -> Author:
     if isinstance(thing, type):
-        if thing in (SimpleNamespace, argparse.Namespace):  # they hold nothing but what the user put there
-            return Author.USER
         name = thing.__module__
+        if (name, thing.__name__) in _NAMESPACES:
+            return Author.USER
     else:
         name = (thing.__globals__ if isinstance(thing, FunctionType) else vars(thing)).get("__name__", "")
     return _author(name) if name in sys.modules else Author.USER

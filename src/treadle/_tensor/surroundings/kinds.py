@@ -35,6 +35,8 @@ def is_inert(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, enum.Enum):
         return not any(type(x) is FunctionType and name[0] != "_" for name, x in vars(kind).items())
+    if kind.__module__ == "decimal":
+        return kind.__name__ == "Decimal"
     return kind in INERT or issubclass(kind, VALUES) or kind.__module__ in ("typing", "fractions")
 
 
