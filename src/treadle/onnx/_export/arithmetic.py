@@ -137,17 +137,16 @@ def _standing_in(original: Callable[..., Any], ours: Callable[..., Any], symbols
     return function
 
 
-def _homes(owner: Any, name: str) -> list[Any]:
-    """The module that has a function, and those that took it, as by `from math import sqrt`."""
-    original, modules = getattr(owner, name), [] if owner is builtins else [*sys.modules.items()]
-    return [owner] + [
-        module
-        for title, module in modules
-        if type(module) is ModuleType
-        and vars(module).get(name) is original
-        and module is not owner
-        and not title.startswith(LIBRARIES)
-    ]
+def _homes() -> Iterator[tuple[Any, Any, str]]:
+    """Each function's owner and name, after a module that has it: that one, or one that imported it."""
+    yield from ((owner, owner, name) for owner, name in _STAND_INS)
+    owners = {name: owner for owner, name in _STAND_INS if owner is not builtins}
+    names = set(owners)
+    for title, module in sys.modules.copy().items():  # there are thousands, so each is looked at once
+        if type(module) is ModuleType and not title.startswith(LIBRARIES):
+            for name in module.__dict__.keys() & names:
+                if module is not owners[name] and getattr(module, name) is getattr(owners[name], name):
+                    yield module, owners[name], name
 
 
 @contextlib.contextmanager
@@ -155,9 +154,7 @@ def following_sizes() -> Iterator[None]:
     """Those of the current symbols. Other threads see no difference."""
     with _LOCK:
         places = [
-            (home, name, getattr(owner, name), ours)
-            for (owner, name), ours in _STAND_INS.items()
-            for home in _homes(owner, name)
+            (home, name, getattr(owner, name), _STAND_INS[owner, name]) for home, owner, name in _homes()
         ]
         try:
             for home, name, original, ours in places:
