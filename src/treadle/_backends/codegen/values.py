@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from treadle._backends.codegen.builder import Builder
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     """Registers hold bool, the integers, float32 and float64. Half types travel as their bits."""
     element = {"b": "i1", "f": "float" if dtype.itemsize == 4 else "double"}.get(
@@ -34,7 +36,7 @@ def literal(number: float, dtype: DType) -> str:
     return ("true" if number else "false") if dtype == bool_ else str(int(number))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # made for every instruction, and a frozen one takes thrice as long
 class Value:
     """A scalar (one lane) or a vector. Python numbers and scalars spread to fit the other operand."""
 
