@@ -8,7 +8,7 @@ import numpy as np
 from treadle._graph.dtypes import DType, int8, uint8
 from treadle._storage import Array
 
-INT4, UINT4 = np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4)
+UINT4 = np.dtype(ml_dtypes.uint4)
 _WIDTHS = {
     "int2": 2,
     "uint2": 2,
