@@ -1,6 +1,7 @@
 """What every graph must satisfy after each pass, and every plan. Sizes are taken at their examples."""
 
 import functools
+import weakref
 
 from treadle._compiler import plan, simplify
 from treadle._graph.graph import resized
@@ -12,6 +13,9 @@ PASSES = {
     plan: ["simplify", "lower", "fold_constants"],
     simplify: ["refine", "limit_attention", "narrow_to_use", "read_through_seams"],
 }
+
+_sound = weakref.WeakSet()
+"""Outputs whose graphs have been checked. Most passes leave most graphs as they are."""
 
 
 def plug_in(monkeypatch):
@@ -42,10 +46,13 @@ def _open_inputs(order):
 
 def check_pass(name, before, after):
     assert list(map(_signature, after)) == list(map(_signature, before)), f"{name} changed a shape or a dtype"
+    if list(after) == list(before) and all(node in _sound for node in after):
+        return
     assert _open_inputs(topological(after)) <= _open_inputs(topological(before)), f"{name} made up an input"
     for node in topological(resized([], after, example)[1]):
         if node.inputs and not (isinstance(node.operation, Loop) and node.operation.parts != 1):
             assert node.operation.infer(*node.inputs) == (node.shape, node.dtype), f"{name} misshaped {node}"
+    _sound.update(after)
 
 
 def _reach(view):

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -158,10 +159,20 @@ def save_and_die(name, calls):
     SAVES[name](NEW, name)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.fixture(scope="module")
+def small_process():
+    """Forking takes time in proportion to memory, of which this process has much by now."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
 @pytest.mark.parametrize("name", SAVES)
-def test_a_killed_save_leaves_the_old_file_or_the_new_one(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_killed_save_leaves_the_old_file_or_the_new_one(name, tmp_path, small_process):
+    small_process.submit(kill_after_each_call, name, tmp_path).result()
+
+
+def kill_after_each_call(name, tmp_path):
+    os.chdir(tmp_path)
     path, meaning, versions, found = Path(name), MEANINGS.get(name, Path.read_bytes), {}, []
     with tr.settings(device="reference", compile="auto"):
         for version in (NEW, OLD):
@@ -180,6 +191,6 @@ def test_a_killed_save_leaves_the_old_file_or_the_new_one(name, tmp_path, monkey
             for file, data in before.items():
                 file.write_bytes(data)
     assert child.exitcode == 0
-    assert [version for version, _ in itertools.groupby(found)] == [OLD, NEW]
+    assert [version for version, _ in itertools.groupby(found)] == [OLD, NEW], found
     assert found.count(OLD) > 2
     assert set(tmp_path.iterdir()) == before.keys()

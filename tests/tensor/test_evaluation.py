@@ -128,6 +128,7 @@ def test_the_same_structure_reuses_its_plan():
     assert tr.stats() == before
 
 
+@pytest.mark.one_mode
 def test_minibatches_share_a_plan():
     data = tr.asarray(np.arange(60.0).reshape(20, 3))
     (data[:4] * 2).sum().item()
@@ -149,6 +150,7 @@ def test_threads_evaluate_graphs_that_share_pending_work():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
+@pytest.mark.one_mode
 def test_small_work_in_numpy_has_the_bits_of_the_kernels(dtype):
     values = np.random.default_rng(0).uniform(-100, 100, (2, 50)).astype(dtype)
 

@@ -26,6 +26,7 @@ def test_work_on_inputs_that_are_still_in_use_stays_pending():
     assert all(x._node.buffer is None for x in sums)
 
 
+@pytest.mark.one_mode
 def test_an_error_in_waiting_work_is_left_for_its_reader():
     with tr.settings(memory_limit="64MB"):
         wrong = tr.asarray(np.ones((64, 4096), np.float32))[tr.asarray([64])]

@@ -7,6 +7,8 @@ from treadle._backends import Plans
 from treadle._tensor import evaluation, stepping
 from treadle.nn import functional
 
+pytestmark = pytest.mark.one_mode
+
 
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch, compiled):

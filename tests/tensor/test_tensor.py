@@ -194,6 +194,7 @@ def test_repr_inside_a_trace():
     assert seen[0].startswith("Tensor(<traced>, shape=(2,), dtype=float32")
 
 
+@pytest.mark.one_mode
 def test_a_million_lazy_operations_neither_overflow_the_stack_nor_pile_up():
     def nodes():
         return sum(type(x) is Node for x in gc.get_objects())

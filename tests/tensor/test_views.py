@@ -30,13 +30,11 @@ def assert_equal(got, want):
         np.testing.assert_array_equal(x.numpy(), array, strict=True)
 
 
-@pytest.mark.parametrize("mode", ["always", "auto"])
 @pytest.mark.parametrize("block", range(6))
-def test_random_programs_give_what_numpy_gives(block, mode):
-    with tr.settings(compile=mode):
-        for seed in range(block * 25, block * 25 + 25):
-            statements = program(seed, SHAPES)
-            assert_equal(run(statements, tr, tensors(starts())), run(statements, np, starts()))
+def test_random_programs_give_what_numpy_gives(block):
+    for seed in range(block * 25, block * 25 + 25):
+        statements = program(seed, SHAPES)
+        assert_equal(run(statements, tr, tensors(starts())), run(statements, np, starts()))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -31,6 +31,7 @@ def test_the_extensions_are_whole(extension):
     assert set(getattr(strict, extension).__all__) <= set(getattr(tr, extension).__all__)
 
 
+@pytest.mark.one_mode
 def test_import_loads_nothing_heavy():
     program = (
         "import sys, treadle; assert not {'onnx', 'llvmlite', 'treadle.nn', 'treadle.fft'} & set(sys.modules)"
@@ -142,6 +143,7 @@ def test_inspection():
     assert tr.broadcast_shapes((3, 1), 4, ()) == (3, 4)
 
 
+@pytest.mark.one_mode
 def test_scikit_learn_dispatches_to_us():
     # SciPy reads this variable when it is imported.
     program = """

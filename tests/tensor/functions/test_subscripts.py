@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import treadle as tr
+from treadle._graph.node import SMALL
 from treadle._tensor import trees
 from treadle.testing import assert_close, check_devices, check_gradients
 
@@ -98,7 +99,7 @@ def test_a_masked_write_needs_no_count_and_so_works_under_jit():
 
 def test_an_index_from_data_is_checked_when_evaluated_and_any_other_at_once():
     x = tr.arange(3)
-    late = x[tr.asarray([1, 3])]
+    late = x[tr.asarray([1] * SMALL + [3])]  # too many to be computed at once
     with pytest.raises(IndexError, match="index 3 is out of range"):
         late.numpy()
     for key in (3, [0, -4], np.array([3], np.uint8)):

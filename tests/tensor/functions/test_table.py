@@ -80,6 +80,7 @@ def test_a_bad_element_reaches_the_same_outputs_as_in_numpy(row, reference_devic
 
 
 @each(ROWS)
+@pytest.mark.one_mode
 def test_devices_agree(row):
     check_devices(row.ours, *in_dtype(np.float32, row.args), gradients=row.name != "from_dlpack")
 
