@@ -91,3 +91,14 @@ def test_least_squares_are_as_in_numpy(shapes):
     a, b = draw(shapes, tr.complex128)
     expected = [np.asarray(x) for x in np.linalg.lstsq(a, b)]
     assert_close(list(linalg.lstsq(a, b)), expected, check_dtype="kind")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64, np.float64])
+def test_more_rows_neither_lower_a_rank_nor_raise_it(dtype):
+    t = np.linspace(100, 101, 200_000).astype(dtype)
+    a = np.stack([t, np.ones_like(t)], 1)
+    fit = linalg.lstsq(a, 2 * t - 200)
+    np.testing.assert_allclose(fit.solution, [2, -200], rtol=1e-3)
+    np.testing.assert_allclose(linalg.pinv(a) @ (2 * t - 200), [2, -200], rtol=1e-3)
+    assert fit.rank == linalg.matrix_rank(a) == linalg.matrix_rank(a.T) == 2
+    assert linalg.matrix_rank(np.stack([t, t * 0.3], 1)) == 1

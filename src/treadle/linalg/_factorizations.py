@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from treadle._errors import ShapeError
-from treadle._graph.dtypes import real_of
+from treadle._graph.dtypes import float64, real_of
 from treadle._graph.linalg.factorizations import QR, Factorization
 from treadle._graph.linalg.spectra import (
     Eigen,
@@ -15,7 +15,7 @@ from treadle._graph.linalg.spectra import (
     Values,
     ValuesAlone,
 )
-from treadle._graph.sizes import greatest
+from treadle._graph.sizes import greatest, least
 from treadle._tensor import functions as tr
 from treadle._tensor.conversion import asarray, cast, literal
 from treadle._tensor.dispatch import apply
@@ -115,8 +115,11 @@ def _tolerances(a: Tensor, atol: Operand, rtol: Operand) -> list[Tensor]:
     dtype = real_of(a.dtype)
     absolute = asarray(0 if atol is None else atol, dtype)
     if rtol is None:
-        rounding = literal("rtol", tr.finfo(dtype).eps, dtype) * greatest(*a.shape[-2:])
-        rtol = tr.where(absolute > 0, 0, rounding)
+        # More rows do not make the rounding of the elements count for more. They do that of the
+        # factorization, but NumPy carries that out in float64 whatever the dtype.
+        elements = literal("rtol", tr.finfo(dtype).eps, dtype) * least(*a.shape[-2:])
+        factorization = literal("rtol", tr.finfo(float64).eps, dtype) * greatest(*a.shape[-2:])
+        rtol = tr.where(absolute > 0, 0, tr.maximum(elements, factorization))
     return [reshaped(detached(x), (*x.shape, 1, 1)) for x in (absolute, asarray(rtol, dtype))]
 
 
@@ -135,7 +138,8 @@ def matrix_rank(
 ) -> Tensor:
     """How many singular values exceed both `atol`, and `rtol` times the largest.
 
-    Without either, `rtol` is `eps * max(rows, columns)`. If `hermitian`, only the lower triangle is read.
+    Without either, `rtol` is `eps * min(rows, columns)`, or float64's `eps * max(rows, columns)` if that is
+    more. If `hermitian`, only the lower triangle is read.
     """
     a = _mirrored(squares("matrix_rank", x)[0]) if hermitian else matrices("matrix_rank", x)[0]
     return _rank(run(FiniteValues("matrix_rank"), detached(a)), *_tolerances(a, atol, rtol))
