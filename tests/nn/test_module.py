@@ -276,3 +276,35 @@ def test_a_transform_cannot_hide_a_layers_parameters(transform):
     model.layer = layer
     model.wrapped = transform(layer)
     assert model.wrapped(tr.ones((3, 2))).shape == (3, 2)
+
+
+@pytest.mark.parametrize("written", ["never", "before a read", "since the last read"])
+@pytest.mark.parametrize("is_a_view", [False, True])
+def test_a_cast_leaves_the_views_of_a_parameter_alone(written, is_a_view):
+    module, source = nn.Module(), tr.full((2, 2), 0.1)
+    module.weight = nn.Parameter(source if is_a_view else source.numpy())
+    row, column, taped = module.weight.detach()[0], module.weight.detach()[:, 0], module.weight[1]
+    if written != "never":
+        with tr.no_grad():
+            module.weight[...] = 0.1
+    if written == "before a read":
+        tr.eval(row, column, taped)
+    module.half()
+    with tr.no_grad():
+        module.weight[...] = 7
+    row[0] = 2
+    tenth = float(np.float32(0.1))
+    assert row.tolist() == column.tolist() == [2, tenth] and taped.tolist() == [tenth, tenth]
+    assert source[0].tolist() == [2 if is_a_view else tenth, tenth]
+    assert module.weight.dtype == tr.float16 and module.weight.tolist() == [[7, 7], [7, 7]]
+
+
+def test_a_cast_replaces_a_buffer_and_leaves_the_given_tensor_alone():
+    module, given = nn.Sequential(nn.Module(), nn.Module()), tr.full((2,), 0.1)
+    for child in module:
+        child.register_buffer("table", given, persistent=False)
+    read = tr.jit(lambda: module[0].table * 1)
+    assert read().dtype == read().dtype == read().dtype == tr.float32
+    module.half()
+    assert given.dtype == tr.float32 and given[0] == np.float32(0.1)
+    assert module[0].table is module[1].table and read().dtype == tr.float16 and not module.state_dict()

@@ -29,18 +29,29 @@ LONGEST_ROUTE = 12
 
 
 class Family:
-    """A base, and those of its views that are not stale. It keeps none of them alive."""
+    """A base, and its views. It keeps none of them alive."""
 
-    __slots__ = ("base", "fresh", "shape", "strides")
+    __slots__ = ("base", "fresh", "outdated", "shape", "strides")
 
     def __init__(self, base: Tensor, strides: Shape | None = None) -> None:
         self.base, self.shape = weakref.ref(base), base._node.shape
         self.strides = strides
         """Those of the view that a base stands in for, in a trace. Any other base counts as row-major."""
         self.fresh: set[weakref.ref[Tensor]] = set()
+        self.outdated: weakref.WeakValueDictionary[int, Tensor] | None = None
+        """The views that have ever been stale. Only `replace` has to find them."""
 
-    def members(self) -> list[tuple[Tensor, Place]]:
+    def outdate(self, x: Tensor, place: Place) -> None:
+        place.stale = True
+        self.fresh.discard(place.reference)
+        if self.outdated is None:
+            self.outdated = weakref.WeakValueDictionary()
+        self.outdated[id(x)] = x
+
+    def members(self, stale_too: bool = False) -> list[tuple[Tensor, Place]]:
         found = [reference() for reference in self.fresh.copy()]
+        if stale_too and self.outdated:
+            found += self.outdated.values()
         return [(x, x._place) for x in found if x is not None and x._place and x._place.family is self]
 
 
@@ -260,10 +271,10 @@ def take(x: Tensor, value: Tensor) -> None:
     if x._place is not None and (family := x._place.family) is not None:
         for member, place in family.members():
             if member is not x:
-                place.source, place.stale = x if place.source is None else place.source, True
+                place.source = x if place.source is None else place.source
                 member._node = placeholder(member._node.shape, member._node.dtype)
                 member._entry = member._entry if is_apart(member) else None
-                family.fresh.discard(place.reference)
+                family.outdate(member, place)
     node.written |= x._node.written or x._node.buffer is not None
     x._node, x._entry, x._device = node, entry, device
 
@@ -290,12 +301,27 @@ def _source_for_writing(x: Tensor, place: Place) -> Tensor | None:
 
 
 def replace(x: Tensor, value: Tensor) -> None:
-    """Give `x` a value that its base cannot take, of another dtype or device. A view stops being one."""
+    """Give `x` elements of its own, of any dtype and device. Those that shared its old ones keep them."""
     x = x._local()
-    if x._place is not None and (x._place.reference is not None or x._place.refusal):
-        x._place = None
-    x._device = value._device
+    if x._place is not None and x._place.family is not None:
+        _hand_over(x, x._place, x._place.family)
+    x._place, x._device = None, value._device
     x._rebind(value)
+
+
+def _hand_over(x: Tensor, place: Place, family: Family) -> None:
+    """Put another tensor in the place of `x`. It lasts for as long as a view needs it."""
+    successor = Tensor(x._node, x._device, x._source())
+    successor._place = place
+    if place.reference is None:
+        family.base = weakref.ref(successor)
+    else:
+        family.fresh.discard(place.reference)
+        place.detached, place.reference = is_apart(x), weakref.ref(successor, family.fresh.discard)
+        family.fresh.add(place.reference)
+    for _, theirs in family.members(stale_too=True):
+        if theirs.source is x:
+            theirs.source = successor
 
 
 def restore(x: Tensor, value: Tensor) -> None:

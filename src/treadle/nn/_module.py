@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
@@ -261,7 +262,10 @@ class Module(_hooks.Hooked):
 
     @explained
     def to(self, *where: Any, device: str | None = None, dtype: Any = None) -> Self:
-        """Move parameters and buffers to a device, and cast the floats among them, in place."""
+        """Move parameters and buffers to a device, and cast the floats among them.
+
+        Parameters stay the same objects, and buffers are replaced. What shared their elements is left alone.
+        """
         for item in where:
             if isinstance(item, str) and not item.startswith(("float", "bfloat")):
                 device = _settings.parse_device(item)
@@ -271,12 +275,19 @@ class Module(_hooks.Hooked):
             raise DTypeError(f"to: a module can only be cast to a float dtype, not {dtypes.as_dtype(dtype)}")
         tensors = [*self.parameters(), *self.buffers()]
         tensors += [x.grad for x in tensors if x.grad is not None]
+        successors: dict[Tensor, Tensor] = {}
+        # A buffer may be its giver's own tensor. What an optimizer may hold has to stay the same object.
+        given = {x for x in self.buffers() if not isinstance(x, Parameter) and not x._requires_grad}
         with no_grad():
             for x in tensors:
                 moved = asarray(x, dtype if dtypes.is_float(x.dtype) else None, device, copy=True)
                 if moved.dtype != x.dtype or moved.device is not x.device:
-                    views.replace(x, moved)
-        evaluate(tensors)
+                    views.replace(successors.setdefault(x, copy.copy(x)) if x in given else x, moved)
+        for module in self.modules():
+            for name, buffer in module._buffers.items():
+                if buffer is not None and buffer in successors:
+                    module._register("_buffers", name, successors[buffer])
+        evaluate([successors.get(x, x) for x in tensors])
         return self
 
     def cpu(self) -> Self:
