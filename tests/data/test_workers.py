@@ -1,6 +1,7 @@
 import itertools
 import multiprocessing
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -261,3 +262,54 @@ def test_no_worker_outlives_a_parent_that_is_killed(stall, start):
     for pid in left:
         os.kill(pid, signal.SIGKILL)
     assert (len(workers), left) == (2, [])
+
+
+class Drawing:
+    def __init__(self, generator, draw):
+        self.generator, self.draw = generator, draw
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return float(self.draw(self.generator))
+
+
+OWN = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Drawing(np.random.default_rng(0), lambda x: x.random()),
+        Drawing(np.random.RandomState(0), lambda x: x.randn()),
+        Drawing(random.Random(0), lambda x: x.random()),
+        Drawing(tr.random.Generator(0), lambda x: x.uniform()),
+        data.Subset(Drawing(None, lambda _: OWN.random()), range(4)),
+    ],
+)
+def test_a_data_sets_own_generator_repeats_in_no_worker_and_no_epoch(source):
+    def run(workers):
+        loader = forked(source, num_workers=workers)
+        return [x.item() for _ in range(2) for x in loader]
+
+    assert len(set(drawn := run(2))) == 8 and run(1) == drawn
+
+
+def test_a_generator_that_worker_init_fn_seeds_is_left_to_it():
+    source = Drawing(random.Random(0), lambda x: x.random())
+    loader = forked(source, worker_init_fn=lambda number: source.generator.seed(number + 1))
+    first, second = random.Random(1), random.Random(2)
+    assert [x.item() for x in loader] == [x.random() for x in (first, second, first, second)]
+
+
+def test_workers_divide_one_shuffle_by_a_streams_own_generator_and_each_epoch_has_another():
+    class Shuffled(data.IterableDataset):
+        generator = np.random.default_rng(0)
+
+        def __iter__(self):
+            return iter(self.generator.permutation(12)[get_worker_info().id :: 2])
+
+    loader = forked(Shuffled())
+    first, second = ([x.item() for x in loader] for _ in range(2))
+    assert first != second and sorted(first) == sorted(second) == list(range(12))

@@ -149,12 +149,13 @@ class DataLoader:
 
     def _epoch(self) -> Generator[Outcome]:
         position = self._position
-        seed = derived(*position.begin().values())
+        start = position.begin()
+        seed = derived(*start.values())
         shuffled = self._generator.permutation(len(self.dataset)).numpy() if self.shuffle else None
         if shuffled is None:
             self._generator._reserve(1)  # so that the next loop has another seed
         unfinished = position.batch > 0
-        with closing(self._outcomes(seed, shuffled, position.batch)) as outcomes:
+        with closing(self._outcomes(seed, start["counter"], shuffled, position.batch)) as outcomes:
             for order, outcome in outcomes:
                 unfinished = not order.last or outcome.error is not None
                 if outcome.error is None:
@@ -165,11 +166,11 @@ class DataLoader:
         if unfinished:
             position.finish()
 
-    def _outcomes(self, seed: int, shuffled: Any, first: int) -> Generator[tuple[Order, Outcome]]:
+    def _outcomes(self, seed: int, loop: int, shuffled: Any, first: int) -> Generator[tuple[Order, Outcome]]:
         if self._streams:
             reader = StreamReader(*self._reading(), self.batch_size or 1, self.drop_last)
             with self._crew(reader) as crew:
-                yield from _turns.streamed(crew, seed, first, self._position.shares)
+                yield from _turns.streamed(crew, seed, loop, first, self._position.shares)
             return
         if self._sampled:
             orders = sampled(

@@ -27,6 +27,8 @@ class Order(NamedTuple):
     """Whether it is known to end the epoch."""
     skipped: bool = False
     """Whether it was handed out before a checkpoint, so that a stream need only get past it."""
+    loop: int = 0
+    """For a stream: a count that tells the loader's loops apart, whatever its seed."""
 
 
 class Outcome(NamedTuple):

@@ -47,14 +47,16 @@ def indexed(crew: Crew, orders: Iterable[Order]) -> Iterator[tuple[Order, Outcom
             yield (first := waiting.popleft()), crew.receive(first.number % crew.size)
 
 
-def streamed(crew: Crew, seed: int, first: int, saved_shares: int) -> Iterator[tuple[Order, Outcome]]:
+def streamed(
+    crew: Crew, seed: int, loop: int, first: int, saved_shares: int
+) -> Iterator[tuple[Order, Outcome]]:
     """Worker 0 starts alone. The others join it only if the stream turns out to divide itself among them."""
     sent = [0] * crew.size
 
     def ask(worker: int) -> None:
         # No worker gets more than one turn in a round, so this is the latest place that its batch can have.
         latest = sent[worker] * (saved_shares if first else 0) + worker
-        crew.send(worker, Order(seed, sent[worker], skipped=latest < first))
+        crew.send(worker, Order(seed, sent[worker], skipped=latest < first, loop=loop))
         sent[worker] += 1
 
     ask(0)

@@ -24,6 +24,7 @@ from treadle.data import _worker_info
 from treadle.data._chance import derived, seed_all
 from treadle.data._channel import Channel, Message, packed, unpacked
 from treadle.data._datasets import IterableDataset
+from treadle.data._own_generators import OwnGenerators
 from treadle.data._reading import Order, Outcome, Reader, StreamReader
 
 GRACE = 1.0
@@ -59,11 +60,17 @@ def _serve(brief: Brief, number: int, post: _Post) -> None:
     # It may divide a stream without asking anything, since it is given the worker's number.
     info._consulted = brief.prepare is not None and isinstance(brief.reader.dataset, IterableDataset)
     prepare, failure, streams = brief.prepare, None, isinstance(brief.reader, StreamReader)
+    own = OwnGenerators(brief.reader.dataset, brief.reader.collate)
     while order := post.take():
         info.seed = derived(order.seed, "worker", number, brief.reader.share.rank) >> 32
         if prepare is not None:
             seed_all(info.seed)
             failure, prepare = _failure_of(prepare, number), None
+            own.spare_changed()
+        if not streams:
+            own.seed(order.seed, order.number, brief.reader.share.rank)
+        elif order.number == 0 and order.loop:
+            own.seed(order.loop)  # alike in all workers and ranks, which may divide one shuffle among them
         outcome = failure or brief.reader.attempt(order, info)
         post.give(_reply(outcome._replace(shares=info._workers if streams else 1), number))
 
