@@ -313,3 +313,18 @@ def test_workers_divide_one_shuffle_by_a_streams_own_generator_and_each_epoch_ha
     loader = forked(Shuffled())
     first, second = ([x.item() for x in loader] for _ in range(2))
     assert first != second and sorted(first) == sorted(second) == list(range(12))
+
+
+def test_a_worker_init_fn_divides_a_stream_only_if_it_uses_its_number():
+    class Counting(data.IterableDataset):
+        start, step = 0, 1
+
+        def __iter__(self):
+            return iter(range(self.start, 4, self.step))
+
+    def divide(number):
+        source.start, source.step = number, 2
+
+    source = Counting()
+    for prepare in divide, lambda number: None, lambda number: random.seed(get_worker_info().seed):
+        assert epoch(forked(source, worker_init_fn=prepare)) == [[0], [1], [2], [3]]

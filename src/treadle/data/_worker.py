@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import pickle
 import queue
@@ -14,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any
 
 from treadle import _settings
@@ -58,7 +60,7 @@ def work(brief: Brief, number: int, end: socket.socket, from_main_thread: bool) 
 def _serve(brief: Brief, number: int, post: _Post) -> None:
     info = _worker_info.current = _worker_info.WorkerInfo(number, brief.workers, brief.reader.dataset)
     # It may divide a stream without asking anything, since it is given the worker's number.
-    info._consulted = brief.prepare is not None and isinstance(brief.reader.dataset, IterableDataset)
+    info._consulted = isinstance(brief.reader.dataset, IterableDataset) and _uses_number(brief.prepare)
     prepare, failure, streams = brief.prepare, None, isinstance(brief.reader, StreamReader)
     own = OwnGenerators(brief.reader.dataset, brief.reader.collate)
     while order := post.take():
@@ -73,6 +75,14 @@ def _serve(brief: Brief, number: int, post: _Post) -> None:
             own.seed(order.loop)  # alike in all workers and ranks, which may divide one shuffle among them
         outcome = failure or brief.reader.attempt(order, info)
         post.give(_reply(outcome._replace(shares=info._workers if streams else 1), number))
+
+
+def _uses_number(prepare: Callable[[int], object] | None) -> bool:
+    """False only if it is sure to ignore its argument."""
+    if not isinstance(prepare, FunctionType) or not prepare.__code__.co_argcount:
+        return prepare is not None
+    named = [x.argval if type(x.argval) is tuple else (x.argval,) for x in dis.get_instructions(prepare)]
+    return any(prepare.__code__.co_varnames[0] in names for names in named)
 
 
 def _failure_of(prepare: Callable[[int], object], number: int) -> Outcome | None:
