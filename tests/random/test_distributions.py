@@ -138,7 +138,7 @@ def test_scaling_to_a_range_is_exact_in_128_bits():
 
 def test_integers_take_one_bound_or_tensors(source):
     assert set(source.integers(3, shape=COUNT).tolist()) == {0, 1, 2}
-    draws = source.integers(tr.asarray([-2, 5, 9]), np.array([0, 6, 1]), (500, 3)).numpy()
+    draws = source.integers(tr.asarray([-2, 5, 9]), np.array([0, 6, 10]), (500, 3)).numpy()
     assert [set(column) for column in draws.T] == [{-2, -1}, {5}, {9}]
 
 
@@ -188,3 +188,34 @@ def test_permutation_copies_and_shuffle_writes():
     assert np.array_equal(x, table)
     assert tr.random.Generator(1).shuffle(x, axis=1) is None
     assert np.array_equal(x, table[:, order])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tr.jit])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: tr.random.normal(0, x),
+        lambda x: tr.random.uniform(0, x),
+        lambda x: tr.random.gamma(2, x),
+        tr.random.exponential,
+    ],
+)
+def test_a_bad_tensor_gives_nan_in_the_floats_that_use_it(draw, wrap):
+    assert tr.isnan(wrap(draw)(tr.asarray([1.0, -1.0, 0.0]))).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("draw", "good", "only", "bad"),
+    [
+        (lambda x: tr.random.integers(tr.asarray([5]), x), [6], [5], [2]),
+        (lambda x: tr.random.integers(255, x, dtype=tr.uint8), [256], [255], [512]),
+        (lambda x: tr.random.integers(x, dtype=tr.uint8), [1], [0], [0]),
+        (tr.random.bernoulli, [0.0, 1.0], [False, True], [0.0, 1.5]),
+        (tr.random.categorical, [[-np.inf, 0.0]], [1], [[np.nan, 0.0]]),
+    ],
+)
+def test_a_bad_tensor_is_refused_by_a_draw_that_has_no_nan(draw, good, only, bad):
+    for function, error in (draw, ValueError), (tr.jit(draw), IndexError):
+        assert function(tr.asarray(good)).tolist() == only
+        with pytest.raises(error):
+            function(tr.asarray(bad)).tolist()

@@ -1,5 +1,6 @@
 """Checking the arguments of a draw, before it takes any counters."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from treadle._graph import dtypes
 from treadle._graph.dtypes import DType
 from treadle._graph.node import Shape
 from treadle._graph.shapes import broadcast_shapes
-from treadle._tensor.conversion import asarray
+from treadle._tensor.conversion import asarray, cast
+from treadle._tensor.functions import where, zeros
 from treadle._tensor.functions.arguments import as_shape
+from treadle._tensor.functions.primitives import checked
 from treadle._tensor.tensor import Number, Tensor
 
 Size = int | Sequence[int] | None
@@ -49,10 +52,26 @@ def convert(name: str, dtype: DType, **parameters: Any) -> list[Tensor]:
 
 
 def require(name: str, rule: str, holds: Callable[..., Any], **parameters: Any) -> None:
-    """Check numbers and NumPy arrays. Tensors pass, since reading one would end its laziness."""
+    """Check numbers and NumPy arrays. Tensors are left to `nan_unless` or `refuse_unless`."""
     if any(isinstance(x, Tensor) for x in parameters.values()):
         return
     with np.errstate(all="ignore"):
         if not np.all(holds(*map(np.asarray, parameters.values()))):
             got = ", ".join(f"{label}={value}" for label, value in parameters.items())
             raise ArgumentError(f"{name}: needs {rule}, but got {got}")
+
+
+def nan_unless(holds: Callable[[], Tensor], x: Tensor, *parameters: Any) -> Tensor:
+    """`x`, with NaN where tensors among the parameters break a rule. Nothing is read."""
+    return where(holds(), x, math.nan) if any(isinstance(y, Tensor) for y in parameters) else x
+
+
+def refuse_unless(name: str, rule: str, holds: Callable[[], Tensor], x: Tensor, *parameters: Any) -> Tensor:
+    """The same for a draw that has no NaN to give. A plan can refuse nothing but an index."""
+    if not any(isinstance(y, Tensor) for y in parameters):
+        return x
+    if (verdict := holds().all())._node.traced:
+        return where(checked(cast(~verdict, dtypes.int64), 1) == 0, x, zeros((), x.dtype))
+    if not verdict:
+        raise ArgumentError(f"{name}: needs {rule}, which a tensor among the parameters breaks")
+    return x

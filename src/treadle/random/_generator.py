@@ -21,7 +21,16 @@ from treadle._tensor.functions.primitives import gathered
 from treadle._tensor.modes import RECORDING
 from treadle._tensor.tensor import Tensor
 from treadle.random import _bits, _order, _rejection
-from treadle.random._arguments import Size, choose_dtype, convert, draw_shape, float_dtype, require
+from treadle.random._arguments import (
+    Size,
+    choose_dtype,
+    convert,
+    draw_shape,
+    float_dtype,
+    nan_unless,
+    refuse_unless,
+    require,
+)
 from treadle.random._stream import Stream
 
 
@@ -47,7 +56,9 @@ class Generator(Stream):
             return (a <= b) & np.isfinite(b.astype(working) - a.astype(working))
 
         require("uniform", f"low <= high, and a difference that {working} holds", finite, low=low, high=high)
-        result = cast(start + (stop - start) * _bits.unit(self._words(shape), working), dtype)
+        width = stop - start
+        width = nan_unless(lambda: (width >= 0) & tr.isfinite(width), width, low, high)
+        result = cast(start + width * _bits.unit(self._words(shape), working), dtype)
         start, stop = cast(start, dtype), cast(stop, dtype)
         return tr.where(result == stop, tr.nextafter(stop, start), result)  # rounding can reach `high`
 
@@ -58,6 +69,7 @@ class Generator(Stream):
         mean, deviation = convert("normal", accumulator(dtype), loc=loc, scale=scale)
         shape = draw_shape("normal", shape, mean.shape, deviation.shape)
         require("normal", "scale >= 0", _not_negative, scale=scale)
+        deviation = nan_unless(lambda: deviation >= 0, deviation, scale)
         standard = _bits.normal(self._words(shape), self._words(shape) if dtype == float64 else None)
         return cast(mean + deviation * standard, dtype)
 
@@ -68,6 +80,7 @@ class Generator(Stream):
         (mean,) = convert("exponential", accumulator(dtype), scale=scale)
         shape = draw_shape("exponential", shape, mean.shape)
         require("exponential", "scale >= 0", _not_negative, scale=scale)
+        mean = nan_unless(lambda: mean >= 0, mean, scale)
         return cast(mean * abs(tr.log(_bits.positive_unit(self._words(shape), mean.dtype))), dtype)
 
     @explained
@@ -81,6 +94,7 @@ class Generator(Stream):
             "gamma", "0 <= concentration < inf", _rejection.valid_concentration, concentration=concentration
         )
         require("gamma", "scale >= 0", _not_negative, scale=scale)
+        factor = nan_unless(lambda: factor >= 0, factor, scale)
         if order.requires_grad and RECORDING.get():
             raise GradientError("gamma: there is no gradient in the concentration; pass it detached")
         return cast(factor * self._on_host(_rejection.gamma, order, shape, factor.dtype), dtype)
@@ -94,8 +108,16 @@ class Generator(Stream):
         shape = draw_shape("integers", shape, first.shape, last.shape)
         if not (isinstance(low, int) and isinstance(high, int) and low < high):  # NumPy would pin a size
             require("integers", "low < high", operator.lt, low=low, high=high)
+        first = refuse_unless(
+            "integers",
+            f"low < high, in the range of {dtype}",
+            lambda: (first <= last) & _is_whole(low, 0, first) & _is_whole(high, 1, last),
+            first,
+            low,
+            high,
+        )
         # Differences wrap, so as uint64 they are exact whatever the signs.
-        start, reach = cast(first, uint64), cast(tr.maximum(last, first), uint64) - cast(first, uint64)
+        start, reach = cast(first, uint64), cast(last, uint64) - cast(first, uint64)
         return cast(start + _bits.up_to(reach, self._words(shape), self._words(shape)), dtype)
 
     @explained
@@ -105,6 +127,7 @@ class Generator(Stream):
         (chance,) = convert("bernoulli", accumulator(float_dtype("bernoulli", None, p)), p=p)
         shape = draw_shape("bernoulli", shape, chance.shape)
         require("bernoulli", "0 <= p <= 1", lambda x: (x >= 0) & (x <= 1), p=p)
+        chance = refuse_unless("bernoulli", "0 <= p <= 1", lambda: (chance >= 0) & (chance <= 1), chance, p)
         return cast(_bits.positive_unit(self._words(shape), chance.dtype) <= chance, dtype)
 
     @explained
@@ -139,10 +162,9 @@ class Generator(Stream):
         if scores.shape[-1] - 1 > dtypes.limits(dtype)[1]:
             raise DTypeError(f"categorical: {dtype} cannot number {scores.shape[-1]} categories; use int64")
         shape = draw_shape("categorical", shape, scores.shape[:-1])
-        require(
-            "categorical", "a finite maximum in each row", lambda x: np.isfinite(x.max(-1)), logits=logits
-        )
-        weights = tr.exp(scores - tr.max(scores, axis=-1, keepdims=True))
+        rule, peak = "a finite maximum in each row", tr.max(scores, axis=-1, keepdims=True)
+        require("categorical", rule, lambda x: np.isfinite(x.max(-1)), logits=logits)
+        weights = tr.exp(scores - refuse_unless("categorical", rule, lambda: tr.isfinite(peak), peak, logits))
         return cast(_order.choose(weights, _bits.positive_unit(self._words(shape), float64)), dtype)
 
     @explained
@@ -189,3 +211,11 @@ def _bound(label: str, value: Any, excess: int, dtype: DType) -> Tensor:
             f"integers: {dtype} holds [{lowest}, {highest + 1}), which {label}={value} exceeds"
         )
     return asarray(np.asarray(exact, dtype))
+
+
+def _is_whole(value: Any, excess: int, bound: Tensor) -> Tensor | bool:
+    """Whether `_bound` got a tensor's `value - excess` without wrapping around."""
+    if not isinstance(value, Tensor):
+        return True
+    (lowest, highest), (least, most) = dtypes.limits(bound.dtype), dtypes.limits(value.dtype)
+    return (value >= max(lowest + excess, least)) & (value <= min(highest + excess, most))
