@@ -160,3 +160,25 @@ def test_checks_can_be_turned_off():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(tr.TreadleError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda p: Bernoulli(p).log_prob(1.0), 0.5, 1.5),
+        (lambda p: Bernoulli(p).entropy(), 0.5, -0.5),
+        (lambda x: Bernoulli(0.5).log_prob(x), 1.0, 2.0),
+        (lambda p: Categorical(p).log_prob(0), [1.0, 3.0], [-1.0, -3.0]),
+        (lambda x: Categorical([0.5, 0.5]).log_prob(x), 1.0, 0.5),
+        (lambda s: Normal(0, s).cdf(1.0), 1.0, -1.0),
+        (lambda s: kl_divergence(Normal(0, s), Normal(1, s)), 1.0, -1.0),
+        (lambda b: Uniform(0, b).log_prob(0.5), 1.0, -1.0),
+        (lambda b: Uniform(0, b).cdf(0.5), 1.0, -1.0),
+        (lambda m: MultivariateNormal(tr.zeros(2), m).entropy(), np.eye(2), np.tri(2).T),
+        (lambda m: MultivariateNormal(tr.zeros(2), scale_tril=m).entropy(), np.eye(2), np.tri(2).T),
+    ],
+)
+def test_what_a_trace_cannot_refuse_gives_nan(function, good, bad):
+    jitted = tr.jit(function)
+    assert jitted(tr.asarray(good)).item() == pytest.approx(function(tr.asarray(good)).item())
+    assert tr.isnan(jitted(tr.asarray(bad)))

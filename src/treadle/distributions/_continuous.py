@@ -43,11 +43,11 @@ class Normal(Record):
 
     @property
     def stddev(self) -> Tensor:
-        return self.scale
+        return self._sound(self.scale, lambda: self.scale > 0)
 
     @property
     def variance(self) -> Tensor:
-        return tr.square(self.scale)
+        return tr.square(self.stddev)
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         return random.normal(self.loc, self.scale, self._extended_shape(sample_shape))
@@ -55,7 +55,7 @@ class Normal(Record):
     def _standardised(self, value: Any) -> Tensor:
         x = self._value(value, self.loc)
         self._require("a value that is not NaN", lambda: ~tr.isnan(x))
-        return (x - self.loc) / self.scale
+        return (x - self.loc) / self.stddev
 
     def log_prob(self, value: Any) -> Tensor:
         return -tr.square(self._standardised(value)) / 2 - tr.log(self.scale) - LOG_ROOT_TAU
@@ -68,7 +68,7 @@ class Normal(Record):
 
     def icdf(self, value: Any) -> Tensor:
         root = _inverse_erf(2 * cast(self._value(value, self.loc), tr.float64) - 1)
-        return self.loc + self.scale * cast(root * math.sqrt(2), self.loc.dtype)
+        return self.loc + self.stddev * cast(root * math.sqrt(2), self.loc.dtype)
 
 
 def _inverse_erf(target: Tensor) -> Tensor:
@@ -101,9 +101,16 @@ class Uniform(Record):
     def batch_shape(self) -> Shape:
         return self.low.shape
 
+    def _if_ordered(self, x: Tensor) -> Tensor:
+        return self._sound(x, lambda: self.low < self.high)
+
+    @property
+    def _width(self) -> Tensor:
+        return self._if_ordered(self.high - self.low)
+
     @property
     def mean(self) -> Tensor:
-        return (self.low + self.high) / 2
+        return self._if_ordered((self.low + self.high) / 2)
 
     @property
     def mode(self) -> Tensor:
@@ -111,7 +118,7 @@ class Uniform(Record):
 
     @property
     def variance(self) -> Tensor:
-        return tr.square(self.high - self.low) / 12
+        return tr.square(self._width) / 12
 
     def rsample(self, sample_shape: Sizes = ()) -> Tensor:
         return random.uniform(self.low, self.high, self._extended_shape(sample_shape))
@@ -123,13 +130,13 @@ class Uniform(Record):
 
     def log_prob(self, value: Any) -> Tensor:
         x = self._within(value)
-        return tr.where((self.low <= x) & (x < self.high), -self.entropy(), -math.inf)
+        return self._if_ordered(tr.where((self.low <= x) & (x < self.high), -self.entropy(), -math.inf))
 
     def entropy(self) -> Tensor:
-        return tr.log(self.high - self.low)
+        return tr.log(self._width)
 
     def cdf(self, value: Any) -> Tensor:
-        return tr.clip((self._within(value) - self.low) / (self.high - self.low), 0, 1)
+        return tr.clip((self._within(value) - self.low) / self._width, 0, 1)
 
     def icdf(self, value: Any) -> Tensor:
-        return self.low + self._value(value, self.low) * (self.high - self.low)
+        return self.low + self._value(value, self.low) * self._width

@@ -89,7 +89,7 @@ class Categorical(Discrete):
         return (
             activation.softmax(given, given.ndim - 1)
             if self._by_logits
-            else given / given.sum(axis=-1, keepdims=True)
+            else given / self._sound(given, lambda: given >= 0).sum(axis=-1, keepdims=True)
         )
 
     @property
@@ -128,7 +128,7 @@ class Categorical(Discrete):
         index, logs = as_index("log_prob", cast(x, tr.int64), count, wrap=False)[..., None], self.logits
         rank = max(index.ndim, logs.ndim)
         logs, index = (y.reshape((1,) * (rank - y.ndim) + y.shape) for y in (logs, index))
-        return tr.take_along_axis(logs, index, -1).squeeze(-1)
+        return self._sound(tr.take_along_axis(logs, index, -1).squeeze(-1), lambda: x == cast(x, tr.int64))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """All the values, along a new first axis."""
@@ -156,13 +156,16 @@ class Bernoulli(Discrete):
 
     @property
     def probs(self) -> Tensor:
-        return tr.sigmoid(self._given) if self._by_logits else self._given
+        given = self._given
+        return (
+            tr.sigmoid(given) if self._by_logits else self._sound(given, lambda: (given >= 0) & (given <= 1))
+        )
 
     @property
     def logits(self) -> Tensor:
         if self._by_logits:
             return self._given
-        chance = _off_the_ends(self._given)
+        chance = _off_the_ends(self.probs)
         return tr.log(chance) - tr.log1p(-chance)
 
     mean = probs
@@ -185,7 +188,7 @@ class Bernoulli(Discrete):
         x, (of_zero, of_one) = self._value(value, self._given), self._logs()
         self._require("values of 0 or 1", lambda: (x == 0) | (x == 1))
         x = x if is_float(x.dtype) else cast(x, self._given.dtype)
-        return weigh(of_zero, 1 - x) + weigh(of_one, x)
+        return self._sound(weigh(of_zero, 1 - x) + weigh(of_one, x), lambda: (x == 0) | (x == 1))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """All the values, along a new first axis."""

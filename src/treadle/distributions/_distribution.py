@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -16,6 +17,7 @@ from treadle._tensor.conversion import promote
 from treadle._tensor.functions.arguments import as_shape
 from treadle._tensor.functions.operands import beside
 from treadle._tensor.tensor import Tensor
+from treadle._tensor.tracing import is_tracing
 
 Sizes = int | Sequence[int]
 
@@ -23,7 +25,7 @@ Sizes = int | Sequence[int]
 class Distribution:
     """A batch of distributions, of `batch_shape`, over values of `event_shape`. Subclass it as in PyTorch.
 
-    Parameters and values are checked, unless `validate_args` is False or a trace cannot read them.
+    Parameters and values are checked, unless `validate_args` is False. In a trace, a bad one gives NaN.
     """
 
     has_rsample: ClassVar[bool] = False
@@ -103,6 +105,10 @@ class Distribution:
                 verdict = holds()
             if not verdict._local()._node.traced and not verdict.numpy().all():
                 raise ArgumentError(f"{type(self).__name__}: needs {rule}")
+
+    def _sound(self, x: Tensor, holds: Callable[[], Tensor]) -> Tensor:
+        """`x`, with NaN where a rule fails that `_require` could not check, since a trace reads nothing."""
+        return tr.where(holds(), x, math.nan) if self._validate_args and is_tracing() else x
 
     def _value(self, value: Any, like: Tensor) -> Tensor:
         """An argument such as that of `log_prob`, whose shape is checked."""

@@ -51,7 +51,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 
 @register_kl(Normal, Normal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    ratio = p.scale / q.scale
+    ratio = p.stddev / q.stddev
     return (tr.square(ratio) + tr.square((p.loc - q.loc) / q.scale) - 1) / 2 - tr.log(ratio)
 
 

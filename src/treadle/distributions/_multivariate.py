@@ -55,12 +55,20 @@ class MultivariateNormal(Record):
         )
         self._require("no NaN in loc", lambda: ~tr.isnan(mean))
         if scale_tril is not None:
-            self._require("a scale_tril that is lower triangular", lambda: tr.triu(matrix, k=1) == 0)
-            self._factor = matrix
+            self._factor = self._checked(
+                "a scale_tril that is lower triangular", matrix, lambda: tr.triu(matrix, k=1) == 0
+            )
         else:
-            self._require("a symmetric matrix", lambda: tr.isclose(matrix, matrix.mT, atol=1e-6))
+            matrix = self._checked(
+                "a symmetric matrix", matrix, lambda: tr.isclose(matrix, matrix.mT, atol=1e-6)
+            )
             self._factor = linalg.cholesky(matrix) if precision_matrix is None else _factor_of_inverse(matrix)
         self._require("a positive definite covariance", lambda: _diagonal(self._factor) > 0)
+
+    def _checked(self, rule: str, matrix: Tensor, holds: Callable[[], Tensor]) -> Tensor:
+        """Only one triangle is read, so a fault in the other has to spoil the whole matrix."""
+        self._require(rule, holds)
+        return self._sound(matrix, lambda: holds().all(axis=(-2, -1), keepdims=True))
 
     @property
     def batch_shape(self) -> Shape:
