@@ -88,3 +88,21 @@ def test_a_gradient_that_is_given_as_an_array_joins_its_tensors_device(card):
     hooked.sum().backward()
     tr.custom_gradient(lambda x: (x, lambda g: g.numpy()))(custom).sum().backward()
     assert {x.grad.device for x in (seeded, hooked, custom)} == {"cuda"}
+
+
+def test_a_retained_gradient_is_that_of_the_value_after_a_write(weight):
+    y = weight * 2
+    head = y[:1]
+    y.retain_grad(), head.retain_grad()
+    before = y.sum() * 5 + head.sum()
+    y *= 3
+    (before + y.sum() + head.sum() * 7).backward()
+    assert (y.grad.tolist(), head.grad.tolist(), weight.grad.tolist()) == ([8, 1], [7], [60, 16])
+
+
+def test_a_retained_gradient_leaves_out_that_of_the_tensor_written_in(weight):
+    y, z = weight * 2, weight * 3
+    y.retain_grad()
+    y[...] = z
+    (y.sum() + z.sum() * 5).backward()
+    assert y.grad.tolist() == [1, 1]

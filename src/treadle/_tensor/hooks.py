@@ -10,7 +10,7 @@ from typing import Any
 from treadle._errors import ArgumentTypeError, GradientError, ShapeError, TraceError
 from treadle._tensor import conversion
 from treadle._tensor.devices import Loose
-from treadle._tensor.entries import FREED, Entry
+from treadle._tensor.entries import FREED, Entry, relayed
 from treadle._tensor.handles import alias
 from treadle._tensor.modes import TRACE
 from treadle._tensor.tensor import Tensor
@@ -83,15 +83,31 @@ def register(x: Tensor, hook: Hook) -> Handle:
 
 def retain(x: Tensor, keep: Callable[[Tensor, Tensor], None]) -> None:
     """Call `keep` with `x` and what the hooks make of its gradient. Asking again changes nothing."""
-    handle = register(x, keeper := _Keeper(weakref.ref(x), keep))
-    if any(isinstance(h, _Keeper) and h is not keeper and h.holder() is x for h in handle.hooks.values()):
-        handle.remove()
+    if (local := x._local())._keeper is None:
+        keeper = Keeper(weakref.ref(x), keep)
+        keeper.handle = register(x, keeper)
+        local._keeper = keeper
 
 
 @dataclass(eq=False)
-class _Keeper:
+class Keeper:
+    """Other hooks stay with the value that they were put on. This one goes with its tensor, as in PyTorch."""
+
     holder: weakref.ref[Tensor]
     keep: Callable[[Tensor, Tensor], None]
+    handle: Handle | None = None
+
+    def follow(self, x: Tensor) -> None:
+        """Call this when a write has given `x` another history."""
+        if self.handle is not None:
+            if x._entry is not None and _hooks_of(x._entry) is self.handle.hooks:
+                return
+            self.handle.remove()
+        # The entry may also be that of the tensor which was written into `x`.
+        if (entry := relayed(x._entry)) is not None:
+            x._entry, hooks = entry, _hooks_of(entry)
+            self.handle = Handle(hooks)
+            hooks[self.handle] = self
 
     def __call__(self, gradient: Tensor) -> None:
         if (x := self.holder()) is not None:
@@ -109,7 +125,7 @@ def run(hooks: Hooks, gradient: Tensor) -> Tensor:
         return trace.run_outside(hooks, gradient)
     if hooks and trace:
         trace.obstacle = "it runs a gradient hook"
-    for hook in sorted(hooks.values(), key=lambda hook: isinstance(hook, _Keeper)):
+    for hook in sorted(hooks.values(), key=lambda hook: isinstance(hook, Keeper)):
         # A copy, since other tensors may be getting this very gradient.
         answer = hook(given := alias(gradient))
         result = given if answer is None else as_gradient(answer, gradient)

@@ -27,7 +27,8 @@ class Tensor(Methods):
 
     # fmt: off
     __slots__ = (
-        "__weakref__", "_device", "_entry", "_grad", "_hooks", "_node", "_place", "_requires_grad", "_trace",
+        "__weakref__", "_device", "_entry", "_grad", "_hooks", "_keeper", "_node", "_place", "_requires_grad",
+        "_trace",
     )
     # fmt: on
     __hash__ = object.__hash__
@@ -41,6 +42,7 @@ class Tensor(Methods):
         self._requires_grad = False
         self._grad: Tensor | None = None
         self._hooks: hooks.Hooks | None = None
+        self._keeper: hooks.Keeper | None = None
         self._place: views.Place | None = None
         self._trace: Trace | None = TRACE.get()
         if self._trace is not None:

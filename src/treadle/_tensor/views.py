@@ -19,7 +19,7 @@ from treadle._graph.movement import Reshape, full
 from treadle._graph.node import Shape, placeholder
 from treadle._tensor import pending, routes
 from treadle._tensor.devices import meet
-from treadle._tensor.entries import relayed
+from treadle._tensor.entries import Entry, relayed
 from treadle._tensor.handles import alias, uploaded
 from treadle._tensor.modes import RECORDING, TRACE, changed
 from treadle._tensor.tensor import Number, Tensor
@@ -75,7 +75,7 @@ class Place:
             value = routes.read(self.source._local(), self.route)
             x._node, x._device = value._node, value._device
             if not is_apart(x):
-                x._entry = value._source()
+                _continue(x, value._source())
         self.family.fresh.add(self.reference)
         self.stale = False
 
@@ -244,7 +244,7 @@ def write(x: Tensor, route: routes.Route, values: Tensor) -> None:
         entry = values._source()
         with changed(RECORDING, False):
             write(source._local(), place.route, values)
-        x._entry = entry
+        _continue(x, entry)
     else:
         write(source._local(), place.route + route, values)
 
@@ -273,10 +273,19 @@ def take(x: Tensor, value: Tensor) -> None:
             if member is not x:
                 place.source = x if place.source is None else place.source
                 member._node = placeholder(member._node.shape, member._node.dtype)
-                member._entry = member._entry if is_apart(member) else None
+                if not is_apart(member):
+                    _continue(member, None)
                 family.outdate(member, place)
     node.written |= x._node.written or x._node.buffer is not None
-    x._node, x._entry, x._device = node, entry, device
+    x._node, x._device = node, device
+    _continue(x, entry)
+
+
+def _continue(x: Tensor, entry: Entry | None) -> None:
+    """Give `x` the history of its new value."""
+    x._entry = entry
+    if x._keeper is not None:
+        x._keeper.follow(x)
 
 
 def _source_for_writing(x: Tensor, place: Place) -> Tensor | None:
