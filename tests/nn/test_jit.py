@@ -5,6 +5,7 @@ import pytest
 import treadle as tr
 from tests.tensor.retraces import traces
 from treadle import nn
+from treadle.testing import assert_close
 
 
 class Scale(nn.Module):
@@ -118,3 +119,14 @@ def test_a_setting_may_be_a_float_argument(function):
 def test_a_setting_that_is_part_of_the_plan_cannot_be_a_float_argument():
     with pytest.raises(RuntimeError, match="cannot read"):
         tr.jit(lambda x, eps: nn.functional.layer_norm(x, (2,), eps=eps))(tr.ones(2), 0.1)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("dtype", [tr.float32, tr.float16])
+def test_attentions_scale_can_be_an_argument(causal, dtype):
+    def attend(x, scale):
+        return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=causal, scale=scale)
+
+    x, jitted = tr.random.Generator(0).normal(shape=(2, 3, 4), dtype=dtype), tr.jit(attend)
+    for scale in 0.5, 0.125, 2.0:
+        assert_close(jitted(x, scale), attend(x, scale))

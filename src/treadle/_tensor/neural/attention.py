@@ -45,7 +45,7 @@ def attend(
     return apply(Attention(scale, causal), query, key, value, *([] if bias is None else [bias]))
 
 
-def scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
+def scores(query: Tensor, key: Tensor, scale: float | Tensor) -> Tensor:
     """The first step of `attend`, widened, for callers that alter or return what lies between."""
     return apply(MaskedScores(), widen(query), widen(key).mT) * scale
 

@@ -20,7 +20,7 @@ def scaled_dot_product_attention(
     attn_mask: Any = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale + attn_mask) @ value`, over `[..., heads, length, features]`.
@@ -40,7 +40,7 @@ def scaled_dot_product_attention(
         k, v = (attention.share_heads(x, q.shape[-3]) for x in (k, v))
     scale = attention.default_scale(q) if scale is None else scale
     bias = None if attn_mask is None else attention.as_bias(asarray(attn_mask), q.dtype)
-    if is_zero(dropout_p):
+    if is_zero(dropout_p) and not isinstance(scale, Tensor):  # as a float argument is under jit
         return attention.attend(q, k, v, bias, scale, is_causal)
     if is_causal:
         seen = attention.causal_mask(q.shape[-2], k.shape[-2])
