@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -200,3 +201,22 @@ def test_the_oldest_interface_fits_arrays_and_reloads(module, tmp_path):
     loaded = mx.model.FeedForward.load(tmp_path / "net", 3, numpy_batch_size=3)
     assert loaded.predict(x).argmax(axis=1).tolist() == y.tolist()
     assert loaded.score(mx.io.NDArrayIter(x, y, 4)) == 1
+
+
+@pytest.mark.parametrize("name", ["old", "new"])
+def test_a_checkpoints_parameters_never_lie_beside_another_symbol(name, tmp_path, monkeypatch):
+    prefix, rename, seen = tmp_path / "model", Path.replace, set()
+
+    def watched(path, target):
+        result = rename(path, target)
+        if (tmp_path / "model-symbol.json").exists():
+            graph, arguments, _ = mx.model.load_checkpoint(prefix, 0)
+            seen.add((graph.name, *[(key, x.asscalar()) for key, x in arguments.items()]))
+        else:
+            assert name == "new" and len(list(tmp_path.glob("*.old"))) == 1
+        return result
+
+    mx.model.save_checkpoint(prefix, 0, mx.sym.var("old"), {"old": mx.nd.zeros(1)}, {})
+    monkeypatch.setattr(Path, "replace", watched)
+    mx.model.save_checkpoint(prefix, 0, mx.sym.var(name), {name: mx.nd.ones(1)}, {})
+    assert seen == {("old", ("old", 0)), (name, (name, 1))} and len(list(tmp_path.iterdir())) == 2

@@ -1,10 +1,13 @@
 """Checkpoints: PREFIX-symbol.json, with PREFIX-0000.params for each epoch."""
 
+import secrets
 from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from treadle import FormatError
-from treadle.compat._engine import PathLike
+from treadle.compat._engine import PathLike, replacing
 from treadle.compat._gaps import explain_module
 from treadle.compat.mxnet import ndarray as nd
 from treadle.compat.mxnet import symbol as sym
@@ -37,6 +40,22 @@ def write_params(path: PathLike, arguments: Mapping[str, Any], states: Mapping[s
     nd.save(path, {f"{kind}:{name}": x for kind, named in kinds.items() for name, x in named.items()})
 
 
+def write_together(
+    path: str, arguments: Mapping[str, Any], states: Mapping[str, Any], graphs: Mapping[str, sym.Symbol]
+) -> None:
+    """Parameters and their graphs. Files cannot be replaced at once, so a graph that changes steps aside."""
+    outdated = []
+    with ExitStack() as drafts:
+        for name, graph in graphs.items():
+            graph.save(draft := drafts.enter_context(replacing(name)))
+            if (old := Path(name).resolve()).exists() and old.read_bytes() != draft.read_bytes():
+                outdated.append(old)
+        write_params(drafts.enter_context(replacing(path)), arguments, states)  # the first to take its place
+        aside = [old.replace(f"{old}.{secrets.token_hex(4)}.old") for old in outdated]
+    for old in aside:
+        old.unlink()
+
+
 def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
     return read_params(f"{prefix}-{epoch:04}.params")
 
@@ -53,9 +72,8 @@ def save_checkpoint(
     aux_params: Mapping[str, Any],
     remove_amp_cast: bool = True,
 ) -> None:
-    write_params(f"{prefix}-{epoch:04}.params", arg_params, aux_params)
-    if symbol is not None:
-        symbol.save(f"{prefix}-symbol.json")
+    graphs = {} if symbol is None else {f"{prefix}-symbol.json": symbol}
+    write_together(f"{prefix}-{epoch:04}.params", arg_params, aux_params, graphs)
 
 
 explain_module(__name__)

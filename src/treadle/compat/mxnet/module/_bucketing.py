@@ -111,9 +111,9 @@ class BucketingModule(BaseModule):
 
     def save_checkpoint(self, prefix: PathLike, epoch: int, remove_amp_cast: bool = False) -> None:
         """The weights, each bucket's graph, and the list of buckets."""
-        self.save_params(f"{prefix}-{epoch:04}.params")
-        for key, module in self._buckets.items():
-            module.symbol.save(f"{prefix}-{key}-symbol.json")
+        graphs = {f"{prefix}-{key}-symbol.json": module.symbol for key, module in self._buckets.items()}
+        arguments, states = self.get_params()
+        model.write_together(f"{prefix}-{epoch:04}.params", arguments, states, graphs)
         nd.save(f"{prefix}.buckets", nd.array(list(self._buckets), dtype="int32"))
 
     @classmethod
