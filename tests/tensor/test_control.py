@@ -1,3 +1,4 @@
+import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -340,3 +341,27 @@ def test_a_single_turn_needs_no_loop():
     assert "loop" not in str(tr.explain(run, xs))
     assert "loop" in str(tr.explain(run, xs.repeat(2, 0)))
     assert [x.tolist() for x in tr.jit(run)(xs)] == [[5, 8, 11], [[1, 1, 1]]]
+
+
+class Noise(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.generator = np.random.default_rng(0)
+
+    def forward(self, x):
+        return x + self.generator.random() if self.training else x + 1
+
+
+@pytest.mark.parametrize(
+    "repeat",
+    [
+        lambda f: tr.scan(lambda c, _: (f(c), None), 0.0, length=3)[0],
+        lambda f: tr.while_loop(lambda c: c < 3, f, 0.0),
+        lambda f: tr.vmap(f)(tr.zeros(3)).sum(),
+    ],
+)
+def test_a_draw_that_would_be_repeated_is_refused(repeat):
+    for noisy in lambda x: x + np.random.rand(), lambda x: x + random.random(), nn.Sequential(Noise()):
+        with pytest.raises(tr.TraceError, match="would get the same draw"):
+            repeat(noisy)
+    assert repeat(Noise().eval()) == 3

@@ -18,6 +18,7 @@ from treadle._tensor.functions.arguments import as_axis, check_functions
 from treadle._tensor.functions.manipulation import moveaxis
 from treadle._tensor.functions.primitives import filled, moved
 from treadle._tensor.nesting import Transform
+from treadle._tensor.surroundings.chance import refusing_draws
 from treadle._tensor.tensor import Tensor
 
 
@@ -125,7 +126,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         batches = {n: _batch(x, axis) for n, (x, axis) in pairs if axis is not None and x is not None}
         trace = _Drawing(_count(list(batches.values())))
         leaves = [trace.enter(batches[n]) if n in batches else x for n, x in enumerate(leaves)]
-        with trace.tracing():
+        with refusing_draws("vmap", "example", function, leaves, kwargs), trace.tracing():
             leaves, outline = trees.flatten(function(*trees.unflatten(outline, leaves), **kwargs))
             axes = _axes("out_axes", out_axes, outline)
             results = {n: asarray(x)._local() for n, x in enumerate(leaves) if x is not None}

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+import pickle
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from treadle._errors import TraceError
 from treadle._tensor.surroundings import kinds
+from treadle._tensor.surroundings.authors import INERT, Author, author_of
 from treadle._tensor.surroundings.survey import MOST_OBJECTS, Survey
+from treadle._tensor.tensor import Tensor
 
 MOST_ITEMS = 256
 """Of one container. A longer one holds examples, not their transforms."""
+_PLAIN = {dict, list, tuple, set, frozenset}
 
 
 class _Search(Survey):
@@ -28,8 +33,13 @@ class _Search(Survey):
                 self._work.popleft()()
 
     def _examine(self, name: str, value: Any, called: bool) -> None:
-        if self._wanted(value):
+        if type(value) in _PLAIN:
+            self._container(name, value)
+        elif self._wanted(value):
             self.found.setdefault(id(value), (name, value))
+        elif _is_wholly_ours(type(value)):
+            if not isinstance(value, Tensor):
+                self._search_within(value)
         else:
             super()._examine(name, value, called)
 
@@ -44,9 +54,28 @@ class _Search(Survey):
 
     def _search(self, values: Iterable[Any]) -> None:
         for x in values:
-            self._release(kinds.title_of(x), x)
+            if type(x) not in INERT and (type(x) not in _PLAIN or x):
+                self._release(kinds.title_of(x), x)
+
+
+def _is_wholly_ours(kind: type) -> bool:
+    """Then no code of the user's needs to be read."""
+    return author_of(kind) is Author.TREADLE and not issubclass(kind, dict | list | tuple | type)
 
 
 def reached_from(roots: Iterable[object], wanted: Callable[[object], bool]) -> list[tuple[str, Any]]:
     """The `wanted` objects that these functions and objects may use, each with a path to it."""
     return list(_Search(roots, wanted).found.values())
+
+
+@contextmanager
+def refusing_draws(caller: str, each: str, *roots: object) -> Iterator[None]:
+    """Around code that runs once and stands for many runs, all of which would get the same draw."""
+    states = [(name, x, pickle.dumps(x)) for name, x in reached_from(roots, kinds.is_generator)]
+    yield
+    for name, generator, state in states:
+        if pickle.dumps(generator) != state:
+            raise TraceError(
+                f"{caller}: the function is traced once, so every {each} would get the same draw from "
+                f"`{name}`; use tr.random, or draw outside and pass the values in"
+            )

@@ -50,6 +50,8 @@ _CALLBACKS = {"forward", "hybrid_forward", "train", "zero_grad", "parameters", "
 """The methods of a user's subclass that Treadle calls while it is traced."""
 _NOT_IMPLICIT = {"__init__", "__new__", "__post_init__", "__del__", "__init_subclass__", "__repr__"}
 _CONTAINERS = (dict, MappingProxyType, list, tuple, set, frozenset, deque)
+_FAMILIAR = {"treadle", "numpy", *sys.stdlib_module_names}
+"""Code from any other package may draw from the global generators."""
 _UNCHECKABLE = "it uses `{}` ({}), whose state cannot be checked"
 
 
@@ -327,7 +329,7 @@ class Survey:
         if reaches_outward(code):
             return self._suspect(name, code if called else None)
         self._reflective |= is_reflective(code)
-        if package_of(code) not in {"treadle", "numpy", *sys.stdlib_module_names}:
+        if package_of(code) not in _FAMILIAR:
             self._release("random", random.random.__self__)  # type: ignore[attr-defined]
             self._release("np.random", np.random.random.__self__)  # type: ignore[attr-defined]
         if not isinstance(code, type) and not isinstance(
