@@ -18,7 +18,7 @@ MOST_DEPTH = 64
 MOST_OUTPUTS = 1 << 16
 """Of a node whose attributes say how many it has."""
 MOST_ITERATIONS = 1_000_000
-"""Of a loop, which is unrolled, and likewise the items of a sequence."""
+"""Of a model's loop, and likewise the items of a sequence."""
 MOST_PATTERN_PARTS = 100_000
 """Of a regular expression, with its repetitions written out."""
 MOST_HEADER_BYTES = 100_000_000
