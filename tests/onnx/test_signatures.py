@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +10,6 @@ import pytest
 import treadle as tr
 from treadle.onnx._loading import standard_schema
 from treadle.onnx._model import Declaration, Graph, Weight
-from treadle.onnx._nibbles import INT4
 from treadle.onnx._operators import moving, registry
 from treadle.onnx._values import Coded, Maps, Narrow, Strings
 
@@ -34,7 +34,7 @@ def value_of(type_name):
     if type_name == "tensor(string)":
         return Strings(tr.zeros(1, dtype=tr.int64))
     if re.fullmatch(r"tensor\((u?int[24]|float[468]e.*)\)", type_name):
-        return Narrow(tr.zeros(1, dtype=tr.int8), INT4)
+        return Narrow(tr.zeros(1, dtype=tr.int8), ml_dtypes.int4)
     kinds = {"tensor": tr.zeros(1), "seq": [], "optional": None, "map": Maps(tr.zeros(1), tr.zeros(1))}
     return kinds[type_name.partition("(")[0]]
 
