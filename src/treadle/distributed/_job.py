@@ -21,6 +21,7 @@ from treadle import _settings
 from treadle._errors import TreadleError, UnsupportedError
 from treadle._storage import Array, Buffer
 from treadle._system import allowed_cores, usable_cores
+from treadle.distributed._binding import claim_idle_cores
 
 Value = TypeVar("Value")
 
@@ -133,6 +134,7 @@ class MPIJob(Job):
     def _share_host(self) -> None:
         """Divide the default threads and memory limit among the ranks of this host."""
         host = self._ranks.Split_type(self._mpi.COMM_TYPE_SHARED)
+        claim_idle_cores(host.allgather(allowed_cores()), self._mpi)
         neighbours = host.allgather(mine := allowed_cores())
         host.Free()
         os.environ.setdefault("TREADLE_THREADS", str(share_of_cores(usable_cores(), mine, neighbours)))
@@ -167,8 +169,12 @@ def _told(activities: Sequence[str]) -> str:
 def job() -> Job:
     """This process's job."""
     expected = next((int(os.environ[name]) for name in LAUNCHED if os.environ.get(name)), None)
+    if expected == 1:
+        claim_idle_cores([allowed_cores()])
+        _settings._defaults.cache_clear()
+        return Job()
     # PMIx gives no count, and a script can make any other launcher known by importing MPI first.
-    if expected == 1 or not (expected or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules):
+    if not (expected or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules):
         return Job()
     try:
         from mpi4py import MPI
