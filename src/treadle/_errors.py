@@ -83,6 +83,10 @@ class InterchangeError(TreadleError, BufferError):
     """An array cannot pass between Treadle and another library."""
 
 
+class CopyNeededError(InterchangeError, ValueError):
+    """Memory cannot be shared. The array API standard names both builtins for this."""
+
+
 class OutOfMemoryError(TreadleError, MemoryError):
     """A result does not fit."""
 

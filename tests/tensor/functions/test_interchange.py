@@ -54,6 +54,14 @@ def test_import_copies_unless_told_not_to():
     assert np.shares_memory(tr.from_dlpack(array, copy=False).numpy(), array)
 
 
+@pytest.mark.parametrize("builtin", [BufferError, ValueError])
+def test_an_import_that_needs_a_copy_may_not_make_one(builtin, card):
+    array = np.arange(6).reshape(2, 3)
+    for source, device in (array.T, None), (array, "cuda"), (tr.asarray(array, device="cpu"), "cuda"):
+        with pytest.raises(builtin, match=r"from_dlpack: .*copy=False"):
+            tr.from_dlpack(source, device=device, copy=False)
+
+
 @pytest.mark.parametrize("options", [{"copy": False}, {"dl_device": (2, 0)}, {"stream": 1}])
 def test_an_export_that_cannot_be_made(options):
     with pytest.raises(BufferError, match="__dlpack__"):

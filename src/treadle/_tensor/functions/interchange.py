@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle._errors import ArgumentError, ArgumentTypeError, InterchangeError
+from treadle._errors import ArgumentError, ArgumentTypeError, CopyNeededError, InterchangeError
 from treadle._graph import dtypes
 from treadle._storage import Array
 from treadle._tensor.conversion import asarray, check_cast
@@ -67,7 +67,7 @@ class _Relabelled:
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor of another library's CPU array. As in `asarray`, it is copied unless `copy` is False."""
     if isinstance(x, Tensor):
-        return asarray(x.detach(), device=device, copy=copy is not False)
+        return _imported(x.detach(), device, copy)
     if not hasattr(x, "__dlpack__"):
         raise ArgumentTypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray")
     source: Any = _Relabelled(x)
@@ -75,7 +75,17 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         array = np.from_dlpack(source, copy=False if copy is False else None)
     except (BufferError, RuntimeError) as error:
         raise InterchangeError(f"from_dlpack: {error}") from None
-    return asarray(array.view(dtypes.bfloat16) if source.is_bfloat else array, device=device, copy=copy)
+    return _imported(array.view(dtypes.bfloat16) if source.is_bfloat else array, device, copy)
+
+
+def _imported(x: Tensor | Array, device: str | None, copy: bool | None) -> Tensor:
+    if copy is not False:
+        return asarray(x, device=device, copy=True)
+    try:
+        shared = asarray(x, copy=False)
+        return shared if device is None else asarray(shared, device=device, copy=False)
+    except ArgumentError as error:
+        raise CopyNeededError(str(error).replace("asarray", "from_dlpack", 1)) from None
 
 
 def to_array(x: Tensor, dtype: Any, copy: bool | None) -> Array:
