@@ -64,7 +64,10 @@ def _memory_limit(value: object) -> int:
 
 
 def _folder(value: Any) -> Path:
-    return Path(value).expanduser().absolute()
+    try:
+        return Path(value).expanduser().absolute()
+    except RuntimeError:
+        raise ArgumentError(f"{os.fspath(value)!r} names a home folder, but there is none") from None
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {

@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from treadle import _settings
+from treadle._errors import FileError
 from treadle._system import is_private
 
 MOST_BYTES = 1 << 28
@@ -16,12 +17,15 @@ TRIM_EVERY = 256
 DISK_BLOCK = 4096
 """Most kernels are smaller, but take up this much."""
 DIGEST = hashlib.sha256().digest_size
-FAULTS = (OSError, RuntimeError)
-"""The second comes from a user who has no home folder."""
 
 
 def folder() -> Path:
-    return (_settings.current().cache_dir or platformdirs.user_cache_path("treadle")) / "kernels"
+    try:
+        return (_settings.current().cache_dir or platformdirs.user_cache_path("treadle")) / "kernels"
+    except RuntimeError:
+        raise FileError(
+            "this user has no home folder, and so no kernel cache; set TREADLE_CACHE_DIR"
+        ) from None
 
 
 def entries() -> list[Path]:
@@ -40,7 +44,7 @@ def _seal(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     """Kernels are machine code, so a file that another user could have written is no better than none."""
-    with suppress(*FAULTS), open(folder() / f"{key}.kernel", "rb") as file:
+    with suppress(OSError), open(folder() / f"{key}.kernel", "rb") as file:
         if is_private(os.fstat(file.fileno())):
             seal, code = file.read(DIGEST), file.read()
             if seal == _seal(key, code):
@@ -49,7 +53,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    with suppress(*FAULTS):
+    with suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         # Named like a kernel, so that one left by a killed process is trimmed in its turn.
         descriptor, temporary = tempfile.mkstemp(".kernel", dir=folder())
