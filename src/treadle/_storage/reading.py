@@ -14,8 +14,8 @@ from treadle._progress import Progress
 from treadle._storage import files, memory
 from treadle._system.mapping import Mapping, Seal
 
-TICK_NS = 10_000_000
-"""The clock that stamps files may stand still this long."""
+TICK_NS = 16_000_000
+"""The clock that stamps files may stand still this long, as on Windows."""
 SHELVE_FROM = 1 << 26
 
 
@@ -33,19 +33,19 @@ class MappedFile(Mapping):
 
     def check(self) -> None:
         """Raise if the bytes may have changed. Moving, deleting or replacing the file leaves them alone."""
-        status = self._status_at(self._path) or self._status_at(self.present_path()) or self._status
-        if _version(status) != _version(self._status) or self._seal.broken:
+        if _version(self._latest_status()) != _version(self._status) or self._seal.broken:
             raise FileError(
                 f"{self._path} has changed since it was loaded, and its old values are gone: it did not fit "
                 "what was left of memory_limit, so it was being read in place. Load it again; to keep such "
                 "values, replace their file with tr.save, or write another file and rename it"
             )
 
-    def _status_at(self, path: str) -> os.stat_result | None:
+    def _latest_status(self) -> os.stat_result:
         with suppress(OSError):
-            if os.path.samestat(status := os.stat(path), self._status):
+            if os.path.samestat(status := os.stat(self._path), self._status):
                 return status
-        return None
+        moved = self.present_status()
+        return moved if moved and os.path.samestat(moved, self._status) else self._status
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:

@@ -14,7 +14,9 @@ import numpy as np
 Access = Literal["read", "write", "copy"]
 """A write to a mapping that is a "copy" stays out of the file."""
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    from treadle._system import windows
+else:
     _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_ssize_t
     _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -28,9 +30,8 @@ class Mapping:
     def __init__(self, file: IO[Any], start: int, stop: int, access: Access) -> None:
         self._size = size = stop - start
         if sys.platform == "win32":  # where handles do not run out
-            code = getattr(mmap, f"ACCESS_{access.upper()}")
-            self._view = np.frombuffer(mmap.mmap(file.fileno(), size, access=code, offset=start), np.uint8)
-            self._address = self._view.ctypes.data
+            self._address, self._handle = windows.map_view(file, start, size, access)
+            weakref.finalize(self, windows.unmap_view, self._address, self._handle).atexit = False
         else:
             sharing = mmap.MAP_PRIVATE if access == "copy" else mmap.MAP_SHARED
             protection = mmap.PROT_READ | (0 if access == "read" else mmap.PROT_WRITE)
@@ -52,12 +53,14 @@ class Mapping:
         if hasattr(mmap, name):
             _libc.madvise(self._address, self._size, getattr(mmap, name))
 
-    def present_path(self) -> str:
-        """Where the file is now, even if it has been moved. Empty if the system does not say."""
+    def present_status(self) -> os.stat_result | None:
+        """That of the file, even if it has been moved. None if the system does not say."""
         stop = self._address + self._size + -self._size % mmap.PAGESIZE
         with suppress(OSError):
-            return os.readlink(f"/proc/self/map_files/{self._address:x}-{stop:x}")
-        return ""
+            if sys.platform == "win32":
+                return windows.status_of(self._handle)
+            return os.stat(os.readlink(f"/proc/self/map_files/{self._address:x}-{stop:x}"))
+        return None
 
 
 class Seal:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from treadle._system import names
 from treadle._tensor.files.paths import PathLike, reporting
 
 
@@ -29,9 +30,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
             with draft.open("r+b") as written:
                 os.fsync(written.fileno())  # or a power cut could keep the new name, but not the data
             draft.chmod(mode)
-            draft.replace(target)
+            names.replace(draft, target)
         finally:
-            draft.unlink(missing_ok=True)
+            names.remove(draft)
 
 
 def _permissions(target: Path) -> int | None:

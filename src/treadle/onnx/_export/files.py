@@ -8,6 +8,7 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from treadle._storage import Array
+from treadle._system.names import remove
 from treadle._tensor.files.atomic import replacing
 from treadle.onnx._nibbles import stored_bytes, stored_size
 
@@ -42,7 +43,7 @@ def save(skeleton: ModelProto, weights: Mapping[str, Array], path: str | os.Path
         interim = data_path.with_suffix(f".{secrets.token_hex(4)}.data")
         _save_pair(skeleton, weights, path, interim)
         _save_pair(skeleton, weights, path, data_path)
-        interim.unlink()
+        remove(interim)
     else:
         _save_pair(skeleton, weights, path, data_path)
 
