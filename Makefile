@@ -4,10 +4,11 @@ MODELS ?= .models
 FOLDER ?= .
 CUDA ?= cuda
 CLIENTS ?= .clients
+PLATFORMS ?= .platforms
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: bench-cuda test-cuda demo test test-peers test-clients test-clients-alone test-install fuzz lint format bench bench-large
+.PHONY: bench-cuda test-cuda demo test test-peers test-clients test-clients-alone test-install test-arm test-windows fuzz lint format bench bench-large
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -41,6 +42,9 @@ $(CLIENTS)/alone/ready: $(CLIENTS)/both/ready
 	$(@D)/bin/pip install --quiet --no-deps torch==2.13.0 --editable . --requirement $(@D)/requirements.txt
 	touch $@
 
+$(PLATFORMS)/%/python: tools/platforms/%.sh tools/platforms/common.sh
+	PYTHON=$(PYTHON) $< $(@D)
+
 demo: .venv/ready
 	$(BIN)/python examples/digits.py
 
@@ -59,6 +63,13 @@ test-clients-alone: $(CLIENTS)/alone/ready
 
 test-install:
 	$(PYTHON) tools/check_install.py $(PYTHONS)
+
+test-arm: $(PLATFORMS)/arm/python
+	PYTHONPATH=$(CURDIR)/src $< -m tools.platforms.subset arm
+	PYTHONPATH=$(CURDIR)/src QEMU_CPU=cortex-a72 $< -m tools.platforms.subset quantized
+
+test-windows: $(PLATFORMS)/windows/python
+	PYTHONPATH=Z:$(CURDIR)/src $< -m tools.platforms.subset windows
 
 fuzz: .venv/ready
 	$(BIN)/python -m tests.fuzz.harness

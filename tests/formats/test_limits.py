@@ -183,6 +183,6 @@ def test_an_archive_cannot_claim_more_than_it_could_hold(tmp_path, method, size,
 
 
 def test_the_manual_states_every_limit():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text("utf-8")
     stated = set(re.findall(r"\| ([\d,]+) ", page.partition("## Names")[0]))
     assert {f"{value:,}" for name, value in vars(_limits).items() if name.startswith("MOST_")} == stated

@@ -1,6 +1,5 @@
 import errno
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import treadle as tr
+from tests.systems import posix
 from treadle import _progress
 from treadle._graph.node import Node
 from treadle._storage import Buffer, memory
@@ -34,6 +34,8 @@ def spilled_by(function):
 def test_a_result_past_the_budget_is_written_once_to_a_file_with_no_name(small_budget):
     array, spilled = spilled_by(lambda: (tr.arange(MILLION) * 2).numpy())
     np.testing.assert_array_equal(array, np.arange(MILLION) * 2)
+    if os.name == "nt":  # where the name lasts as long as the bytes
+        del array
     assert (spilled, list(small_budget.iterdir())) == (8 * MILLION, [])
 
 
@@ -94,7 +96,10 @@ def test_what_fits_nowhere_is_refused_before_any_work(small_budget):
     assert huge[-1].item() == 2
 
 
+@posix
 def test_a_full_disk_loses_nothing(small_budget, tmp_path):
+    import resource
+
     x = tr.arange(MILLION)
     tr.save(tmp_path / "x.npy", x[:3])
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -109,6 +114,7 @@ def test_a_full_disk_loses_nothing(small_budget, tmp_path):
     assert (np.load(tmp_path / "x.npy").tolist(), x.numpy()[-1]) == ([0, 1, 2], MILLION - 1)
 
 
+@posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_does_not_write_to_its_parents_spilled_tensor(small_budget):
     x = tr.arange(MILLION)
@@ -133,7 +139,7 @@ os.kill(os.getpid(), 9)
     environment = {**os.environ, "TREADLE_MEMORY_LIMIT": "1MB", "TREADLE_SPILL_DIR": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert "bytes_spilled=8000000" in result.stdout
-    assert (result.returncode, list(tmp_path.iterdir())) == (-9, [])
+    assert (result.returncode, list(tmp_path.iterdir())) == (-9 if os.name == "posix" else 9, [])
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".safetensors"])

@@ -1,6 +1,5 @@
 import ctypes
 import os
-import resource
 import shutil
 import sys
 
@@ -8,6 +7,7 @@ import pytest
 
 import treadle as tr
 from tests.faults import children
+from tests.systems import posix
 from treadle import nn
 from treadle._backends.codegen import cache, targets
 from treadle._backends.cpu import machine
@@ -41,6 +41,7 @@ def count_compiled_with_others(meeting):
     return count_compiled()
 
 
+@posix
 def test_eight_processes_fill_an_empty_cache_at_once(filled, tmp_path):
     os.mkfifo(meeting := tmp_path / "meeting")
     folder = tmp_path / "not" / "there" / "yet"
@@ -95,7 +96,10 @@ def count_compiled_without_privileges():
     return count_compiled()
 
 
-@pytest.mark.skipif(os.geteuid() == 0 and sys.platform != "linux", reason="root may write anywhere")
+@posix
+@pytest.mark.skipif(
+    sys.platform not in ("linux", "win32") and os.geteuid() == 0, reason="root may write anywhere"
+)
 def test_a_read_only_cache_gives_what_it_has(folder):
     missing, unreadable, *others = kernels(folder)
     missing.unlink()
@@ -106,11 +110,14 @@ def test_a_read_only_cache_gives_what_it_has(folder):
 
 
 def count_compiled_on_a_full_disk():
+    import resource
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
     sys.dont_write_bytecode = True
     return count_compiled()
 
 
+@posix
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
     assert children.call(count_compiled_on_a_full_disk, cache_dir=tmp_path) > 0
     assert kernels(tmp_path) == []
@@ -121,6 +128,7 @@ def test_a_file_in_the_way_costs_only_compiling(tmp_path):
     assert children.call(count_compiled, cache_dir=tmp_path / "file") > 0
 
 
+@posix
 def test_a_user_with_no_home_has_no_cache(monkeypatch, tmp_path):
     def unknown(user):
         raise KeyError(user)
@@ -132,8 +140,12 @@ def test_a_user_with_no_home_has_no_cache(monkeypatch, tmp_path):
     cache.write("1", b"code")
     assert cache.read("1") is None
     assert list(tmp_path.iterdir()) == []
+    for call in cache.entries, lambda: tr.settings(spill_dir="~/spill"):
+        with pytest.raises(tr.TreadleError, match="home folder"):
+            call()
 
 
+@posix
 def test_the_cache_is_private_whatever_the_umask(tmp_path):
     mask = os.umask(0)
     try:
@@ -147,6 +159,7 @@ def test_the_cache_is_private_whatever_the_umask(tmp_path):
         os.umask(mask)
 
 
+@posix
 def test_code_that_another_user_could_have_written_is_never_loaded(tmp_path, monkeypatch):
     with tr.settings(cache_dir=tmp_path):
         cache.write("1", b"code")
@@ -157,6 +170,7 @@ def test_code_that_another_user_could_have_written_is_never_loaded(tmp_path, mon
         assert cache.read("1") is None
 
 
+@posix
 def test_writing_keeps_the_cache_bounded_by_dropping_the_oldest(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 10 * cache.DISK_BLOCK)
     with tr.settings(cache_dir=tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import treadle as tr
+from treadle import _system
 from treadle._backends.codegen.frame import CALL, FIRST_BUFFER
 from treadle._backends.cpu import pool, teamwork
 
@@ -88,6 +89,7 @@ def test_each_item_is_done_once(items):
     assert (*firsts, items) == (0, *lasts)
 
 
+@pytest.mark.skipif(not _system.clock_function()[0], reason="needs clock_gettime")
 def test_a_worker_that_holds_up_the_caller_is_charged_and_returns_after_its_rest(monkeypatch):
     monkeypatch.setattr(pool, "_pools", {})
     words = ctypes.cast(pool.pool_of(2), ctypes.POINTER(ctypes.c_int64))

@@ -1,7 +1,6 @@
 """Models of one node, to run here and in another runtime."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -51,6 +50,8 @@ class Node:
                 np.testing.assert_array_equal(got, want)
 
     def check_against_onnxruntime(self, tolerance=1e-5):
+        import onnxruntime  # here, since the emulated platforms go without it
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)

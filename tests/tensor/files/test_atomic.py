@@ -5,9 +5,8 @@ import stat
 import pytest
 
 import treadle as tr
+from tests.systems import posix
 from treadle._tensor.files.atomic import replacing
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions, links and limits")
 
 
 @pytest.fixture

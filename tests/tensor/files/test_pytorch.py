@@ -1,6 +1,7 @@
 """PyTorch's files and indexes of shards. tests/peers/test_files.py has those that PyTorch itself writes."""
 
 import json
+import os
 import tracemalloc
 import zipfile
 
@@ -91,7 +92,8 @@ def test_a_file_over_the_budget_is_mapped_and_checked(load, layout, tmp_path):
         tracemalloc.stop()
         assert (peak < 1 << 20, tr.stats().bytes_spilled) == (True, spilled)
         assert first[3, 2].item() == 2 * 2048 + 3
-        (tmp_path / "any.name").write_bytes(b"")
+        with (tmp_path / "any.name").open("r+b") as file:
+            file.write(b"changed")
         with pytest.raises(tr.TreadleError, match="has changed"):
             second.numpy()
     assert_array_equal(fitting, values.reshape(1024, 2048).T)
@@ -201,7 +203,7 @@ def test_every_truncation_is_refused(load, layout):
 def shards(tmp_path):
     (folder := tmp_path / "snapshot").mkdir()
     tr.save(tmp_path / "blob.safetensors", {"a": FLOATS, "c": -FLOATS})
-    (folder / "1.safetensors").symlink_to(tmp_path / "blob.safetensors")
+    (os.symlink if os.name == "posix" else os.link)(tmp_path / "blob.safetensors", folder / "1.safetensors")
     (folder / "2.bin").write_bytes(archive(named(b=tensor([2], [3]))))
 
     def read(text=None, **homes):

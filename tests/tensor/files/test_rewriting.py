@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treadle as tr
+from tests.systems import posix, truncates
 from tests.tensor.files.test_formats import LARGE, SUFFIXES, load, save
 from treadle._storage import reading
 from treadle.data import DataLoader
@@ -58,6 +59,7 @@ WRITES = [
     moved_and_patched,
     emptied_through_another_link,
 ]
+spoiled = patched if os.name == "nt" else emptied
 READS = {
     "numpy": lambda x: x.numpy(),
     "sum": lambda x: x.sum().item(),
@@ -80,7 +82,9 @@ def test_a_file_that_fits_the_budget_may_be_rewritten(tmp_path, suffix, write):
     assert_array_equal(pending.numpy(), LARGE * 2)
 
 
-@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize(
+    "write", [x if x in (patched, moved_and_patched) else pytest.param(x, marks=truncates) for x in WRITES]
+)
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_pending_work_on_a_mapped_file_raises_once_it_is_rewritten(tmp_path, suffix, write):
     save(path := tmp_path / f"a{suffix}", LARGE)
@@ -96,7 +100,7 @@ def test_every_way_to_read_a_mapped_file_checks_it(tmp_path, device, read):
     save(path := tmp_path / "a.npy", LARGE)
     with tr.settings(device=device):
         read(x := mapped(path))
-        emptied(path)
+        spoiled(path)
         with pytest.raises(tr.TreadleError, match="has changed since it was loaded"):
             read(x)
 
@@ -104,11 +108,12 @@ def test_every_way_to_read_a_mapped_file_checks_it(tmp_path, device, read):
 def test_values_that_await_a_copy_are_checked_too(tmp_path):
     np.save(path := tmp_path / "a.npy", LARGE.astype(">f4"))
     x = mapped(path)
-    emptied(path)
+    spoiled(path)
     with pytest.raises(tr.TreadleError, match="has changed since it was loaded"):
         x.numpy()
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not promise to stamp such a write")
 def test_a_write_through_the_memmap_that_made_the_file_is_noticed(tmp_path):
     array = np.lib.format.open_memmap(path := tmp_path / "a.npy", "w+", LARGE.dtype, LARGE.shape)
     array[...] = LARGE
@@ -128,7 +133,7 @@ def test_a_failed_save_of_changed_values_leaves_the_target(tmp_path, suffix):
     save(path := tmp_path / "a.npy", LARGE)
     save(target := tmp_path / f"b{suffix}", LARGE)
     x = mapped(path)
-    emptied(path)
+    spoiled(path)
     with pytest.raises(tr.TreadleError, match="has changed since it was loaded"):
         save(target, x)
     assert_array_equal(load(target).numpy(), LARGE)
@@ -146,7 +151,7 @@ def test_a_mapped_file_may_change_in_ways_that_keep_its_bytes(tmp_path, change):
     assert_array_equal((x + 1).numpy(), LARGE + 1)
 
 
-@pytest.mark.parametrize("limit", ["1MB", "1GB"])
+@pytest.mark.parametrize("limit", [pytest.param("1MB", marks=truncates), "1GB"])
 def test_numpy_may_save_over_the_file_that_was_loaded(tmp_path, limit):
     npy, npz = tmp_path / "a.npy", tmp_path / "a.npz"
     save(npy, LARGE)
@@ -170,6 +175,7 @@ def test_saving_a_mapped_tensor_over_its_file_makes_no_copy(tmp_path, suffix):
     assert_array_equal(load(path).numpy(), LARGE)
 
 
+@posix
 def test_mapped_and_spilled_tensors_hold_no_descriptors(tmp_path):
     save(path := tmp_path / "a.npy", LARGE)
     before = len(os.listdir("/dev/fd"))
