@@ -45,7 +45,7 @@ class MappedFile(Mapping):
             if os.path.samestat(status := os.stat(self._path), self._status):
                 return status
         moved = self.present_status()
-        return moved if moved and os.path.samestat(moved, self._status) else self._status
+        return moved if moved and moved.st_ino == self._status.st_ino else self._status
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
