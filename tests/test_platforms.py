@@ -1,14 +1,14 @@
 """`make test-arm` and `make test-windows` run outside CI, so their list could go stale unseen."""
 
-from pathlib import Path
+import subprocess
+import sys
 
-import pytest
-
+from tests.faults.children import ROOT
 from tools.platforms import subset
 
 
-@pytest.mark.parametrize("platform", subset.WANTED)
-def test_every_listed_test_exists(platform):
-    for test in subset.listed(platform):
-        file, _, name = test.partition("[")[0].partition("::")
-        assert f"def {name}" in (Path(__file__).parents[1] / file).read_text("utf-8"), test
+def test_every_listed_test_exists():
+    tests = sorted({test for platform in subset.WANTED for test in subset.listed(platform)})
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-qq", *tests]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
