@@ -13,8 +13,9 @@ from treadle import _settings
 from treadle._backends import Plans
 from treadle._backends.codegen.frame import CALL
 from treadle._backends.cpu import compiled, executable, teamwork
+from treadle._backends.cpu.kernels import loop
 from treadle._backends.cpu.launch import Table
-from treadle._backends.turns import turns
+from treadle._compiler import relaying
 from treadle._compiler.arena import Arena
 from treadle._graph.sizes import late, round_up
 from treadle._storage import Buffer
@@ -70,27 +71,24 @@ def guarded(end):
         is_view = not owned and 0 <= array.ctypes.data - space.address < SPACE  # a loop writes through these
         initialise(buffer, array if is_view else space.copy(array), owned)
 
-    def turn_by_turn(plan, loop, count, inputs, made, _):
-        for given, rows in turns(loop, count, inputs, made):
-            plan.run(given, rows)
-
     def copied(make, *recipe):
         return space.copy(make(*recipe))
 
     def step_by_step(plan, bases, address, count):
-        for record in np.array((ctypes.c_int64 * teamwork.STEP_WORDS * count).from_address(address)):
-            scratch_bytes, length = (ctypes.c_int64 * 2).from_address(
-                start := int(record[teamwork.ARGUMENTS])
-            )
+        for place in range(address, address + 8 * teamwork.STEP_WORDS * count, 8 * teamwork.STEP_WORDS):
+            record = np.array((ctypes.c_int64 * teamwork.STEP_WORDS).from_address(place), np.int64)
+            start = place + 8 * int(record[teamwork.ARGUMENTS])
+            scratch_bytes, length = (ctypes.c_int64 * 2).from_address(start)
             words = np.array((ctypes.c_int64 * length).from_address(start + 16), np.int64)
-            record[teamwork.ARGUMENTS] = space.copy(words).ctypes.data
+            record[teamwork.ARGUMENTS] = (space.copy(words).ctypes.data - record.ctypes.data) // 8
             scratch = [space.take(scratch_bytes) for _ in range(_settings.current().threads + 1)]
             bases[CALL + 1], bases[CALL + 2] = space.address + scratch[0], scratch[1] - scratch[0]
             call(plan, bases, record.ctypes.data, 1)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Buffer, "__init__", in_the_space)
-        patch.setattr(executable.NativePlan, "repeat", turn_by_turn)
+        for module in loop, relaying:  # Python takes the turns, so that a body's steps are guarded too
+            patch.setattr(module, "LARGEST_ARENA", -1)
         # No two temporaries share a block, unless one is computed in the other's place.
         apart = late(functools.cache(lambda _, sizes: (*map(space.take, sizes), 0)))
         patch.setattr(Arena, "offsets", lambda arena: apart(arena, tuple(arena._sizes)))

@@ -288,13 +288,14 @@ def test_the_gradient_of_reading_a_row_touches_only_that_row(read, monkeypatch):
     def total(x):
         return tr.scan(lambda c, i: (tr.sin(c + read(x, i).sum()), None), 0.0, tr.arange(x.shape[0]))[0]
 
-    sizes, repeat = [], NativePlan.repeat
+    sizes, run = [], NativePlan.run
 
-    def watched(body, *arguments):
-        sizes.extend(body._concrete(step.size) for step in body._steps if step.kind != "scatter")
-        repeat(body, *arguments)
+    def watched(plan, *arguments):
+        for body in [step.operation.body for step in plan._steps if step.kind == "loop"]:
+            sizes.extend(plan._concrete(step.size) for step in body.placement.steps if step.kind != "scatter")
+        return run(plan, *arguments)
 
-    monkeypatch.setattr(NativePlan, "repeat", watched)
+    monkeypatch.setattr(NativePlan, "run", watched)
     with tr.settings(device="cpu"):
         assert tr.grad(total)(tr.ones((1000, 8))).any()
     assert max(sizes) <= 8

@@ -9,8 +9,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from treadle._compiler.blocks import stand_in, with_views
 from treadle._compiler.operations import Contract, Limited
 from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import Term
@@ -37,11 +38,6 @@ class Chain(Operation):
     """By `origin_key`: where each stand-in, and each view of positions, begins for each block."""
     limits: View | None
     """For each row of a block, the column from which on it may be left out."""
-
-
-def origin_key(x: View) -> Hashable:
-    """A stand-in for positions has its number for an offset."""
-    return x.storage or x.offset
 
 
 def chain(steps: Sequence[Step], outputs: Collection[Storage], threads: int) -> list[Step]:
@@ -133,13 +129,11 @@ def _chained(run: Sequence[Step], start: int, count: int, rows: int) -> Step:
         if x.storage in links:
             return view(link, 0, shape, x.strides)
         if x not in stand_ins:
-            storage = x.storage and Storage(x.storage.dtype, x.storage.size)
-            stand_ins[x] = view(storage, 0 if storage else len(stand_ins), shape, x.strides)
             strides = (*x.strides[:axis], x.strides[axis] * rows)
-            origins[origin_key(stand_ins[x])] = view(x.storage, covered(x).offset, blocks, strides)
+            stand_ins[x] = stand_in(x, shape, view(x.storage, covered(x).offset, blocks, strides), origins)
         return stand_ins[x]
 
-    steps = tuple(replace(step.moved(in_block), operands=tuple(map(in_block, step.operands))) for step in run)
+    steps = tuple(with_views(step, in_block) for step in run)
     operation = Chain(steps, link, blocks, origins, _limits(steps[1]))
     operands = tuple(covered(x) for step in run for x in step.loads if x.storage not in links)
     stores = tuple(

@@ -13,6 +13,7 @@ from treadle._compiler.loops import Repeat
 from treadle._compiler.lowering import lower
 from treadle._compiler.memory import Placement, place
 from treadle._compiler.operations import Machine
+from treadle._compiler.relaying import Relay, relay
 from treadle._compiler.report import StepReport
 from treadle._compiler.scheduling import Scheduler
 from treadle._compiler.simplify import share, simplify
@@ -66,6 +67,7 @@ def _schedule(graph: Graph, machine: Machine) -> Plan:
         scheduler.steps, outputs, {output for output, source in overwrites.items() if source in read}
     )
     steps = chain(steps, outputs, machine.threads)
+    steps = steps if machine.accelerator else relay(steps, machine.threads)
     signatures = [(node.shape, node.dtype) for node in graph.outputs]
     placement = place(steps, inputs, outputs, overwrites, appends)
     return Plan(placement, inputs, outputs, signatures, graph.overwrites, graph.symbols)
@@ -74,7 +76,9 @@ def _schedule(graph: Graph, machine: Machine) -> Plan:
 def _parts(step: Step) -> Sequence[Step]:
     if isinstance(step.operation, Repeat):
         return [part for inner in step.operation.body.placement.steps for part in _parts(inner)]
-    return step.operation.steps if isinstance(step.operation, Chain) else [step]
+    if isinstance(step.operation, Chain | Relay):
+        return [part for inner in step.operation.steps for part in _parts(inner)]
+    return [step]
 
 
 def describe(step: Step, seconds: float | None = None) -> StepReport:

@@ -30,6 +30,7 @@ Kind = Literal[
     "merge",
     "host",
     "loop",
+    "relay",
 ]
 
 
@@ -90,12 +91,12 @@ class Step:
 
     @property
     def in_python(self) -> bool:
-        """Whether it is started from Python, between two native calls."""
+        """Whether Python may have to run it, between two native calls."""
         return self.kind in ("host", "loop")
 
     @property
     def can_fail(self) -> bool:
-        return self.in_python or any(term.kind == "check" for term in self.terms)
+        return self.in_python or self.kind == "relay" or any(term.kind == "check" for term in self.terms)
 
     @property
     def copies(self) -> bool:

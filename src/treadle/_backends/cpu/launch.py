@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder
-from treadle._backends.codegen.frame import Frame
+from treadle._backends.codegen.frame import Frame, Locate
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value
 from treadle._backends.cpu import machine
+from treadle._compiler.steps import Step
 from treadle._graph.dtypes import uint8
 from treadle._graph.sizes import ceiling, late, round_up
 from treadle._storage import Array
@@ -32,9 +33,10 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Launch:
-    """A step, ready to run. Any number but `code` may be symbolic, and the step may turn out empty."""
+    """A step, ready to run. Any number may be symbolic, and the step may turn out empty."""
 
     code: int
+    """0 leaves the step to Python."""
     arguments: Sequence[int | Table]
     items: int
     cycles: int
@@ -42,6 +44,9 @@ class Launch:
     scratch_bytes: int = 0
     serial: int = False
     """Whether the items must run in order, on the calling thread."""
+
+
+Prepare = Callable[[Step, Locate, Target], Launch]
 
 
 class Chunk(Frame):

@@ -4,25 +4,42 @@ Sharing costs a trip between cores on each turn, whose price differs severalfold
 where a host has put the threads. So both ways are timed. No bit depends on the choice.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from treadle._backends.codegen.builder import Variable
+from treadle._backends.codegen.pointers import Pointer
+from treadle._backends.codegen.values import Value, minimum, select
+from treadle._backends.cpu.launch import Table
+from treadle._backends.cpu.teamwork import now
+from treadle._graph.dtypes import int64
+
 SHORT_TURN = 50_000
 """In cycles. A longer one always repays the trip."""
-RETRY_EVERY = 16
+STRETCH, RETRY_EVERY = 64, 32
+"""The turns that are timed together, and how many such stretches pass between tries of the slower way."""
+ALONE, SHARED, STRETCHES = range(3)
+"""A body's notes. The first two are the time for each cycle that was expected, or 0 before any is known."""
 
 
-class Sharing:
-    """For one body. Threads may race on it, which only misleads a run."""
+def notes() -> Table:
+    """They last as long as the plan. Threads may race on them, which only misleads a stretch."""
+    return Table(lambda: np.zeros(STRETCHES + 1, int64), ())
 
-    def __init__(self) -> None:
-        self._runs = 0
-        self._pace = {True: 0.0, False: 0.0}
-        """By whether steps were shared: seconds for each cycle that was expected."""
 
-    def choose(self) -> bool:
-        self._runs += 1
-        quicker = self._pace[True] <= self._pace[False]
-        return quicker != (self._runs % RETRY_EVERY == 0)
-
-    def note(self, shared: bool, pace: float) -> None:
-        """A slow run may have been disturbed, so it counts for little."""
-        before = self._pace[shared]
-        self._pace[shared] = min(pace, before * 1.1) if before else pace
+@contextmanager
+def chosen(pool: Pointer, notes: Pointer, cycles: Value, turn: Variable[Value]) -> Iterator[Value]:
+    """Whether to share the turns that are taken inside. If their `cycles` are 0, there is no doubt."""
+    builder, in_doubt = pool.builder, cycles > 0
+    retries = (notes[STRETCHES] & RETRY_EVERY - 1).equals(RETRY_EVERY - 1)
+    shared = ~in_doubt | (notes[SHARED] <= notes[ALONE]).differs(retries)
+    first, start = turn.value, now(pool)
+    yield shared
+    with builder.when(in_doubt):
+        pace = (now(pool) - start << 32) / ((turn.value - first) * cycles) + 1
+        before = notes[way := shared.to(int64)]
+        # A slow stretch may have been disturbed, so it counts for little.
+        notes[way] = select(before > 0, minimum(pace, before + (before >> 3)), pace)
+        notes[STRETCHES] += 1

@@ -16,7 +16,7 @@ from treadle._backends.codegen.space import within
 from treadle._backends.codegen.values import Value, maximum, minimum, select
 from treadle._graph.dtypes import int32, int64, uint8
 
-# A step's record. Threads share its items in chunks of at least GRAIN.
+# A step's record. Its ARGUMENTS lie so many words on. Threads share its items in chunks of at least GRAIN.
 KERNEL, ARGUMENTS, FIRST, LAST, GRAIN, STEP_WORDS = range(6)
 
 # The pool's words. Those that different threads write lie on different cache lines.
@@ -39,7 +39,7 @@ SHORTEST_STALL, ALLOWED_STALLS, REST = 500, 10_000, 50_000
 
 
 def _call_kernel(step: Pointer, *parameters: Pointer | Value) -> None:
-    step.builder.perform(step.pointer_at(KERNEL, uint8), step.pointer_at(ARGUMENTS, int64), *parameters)
+    step.builder.perform(step.pointer_at(KERNEL, uint8), step + step[ARGUMENTS], *parameters)
 
 
 def _work(pool: Pointer, number: Value) -> None:
@@ -67,7 +67,7 @@ def _work(pool: Pointer, number: Value) -> None:
             (pool + DONE).atomic("add", finished.value)
 
 
-def _now(pool: Pointer) -> Value:
+def now(pool: Pointer) -> Value:
     """In microseconds. Without a clock it is always 0, and nobody rests."""
     builder, time = pool.builder, pool.builder.local(2, int64)
     time[0] = time[1] = 0
@@ -80,7 +80,7 @@ def _charge(pool: Pointer, member: Pointer, stall: Value) -> None:
     """The debt grows if stalls take nearly as large a share of the time as a worker adds to the speed."""
     with pool.builder.when(stall > SHORTEST_STALL, rare=True):
         debt = minimum(stall, ALLOWED_STALLS) * (pool[THREADS] + 1)
-        member[FORGIVEN_AT] = maximum(member[FORGIVEN_AT], _now(pool)) + debt
+        member[FORGIVEN_AT] = maximum(member[FORGIVEN_AT], now(pool)) + debt
 
 
 def _spin(pool: Pointer, waiting: Callable[[Value], Value], worker: Pointer | None = None) -> None:
@@ -92,10 +92,10 @@ def _spin(pool: Pointer, waiting: Callable[[Value], Value], worker: Pointer | No
         else:
             builder.perform("llvm.x86.sse2.pause")
         with builder.when((spins.value & SPINS_PER_YIELD - 1).equals(0)):
-            before = _now(pool)
+            before = now(pool)
             builder.call(pool.pointer_at(YIELD, uint8), int32, 1)
             if worker:
-                _charge(pool, worker, _now(pool) - before)
+                _charge(pool, worker, now(pool) - before)
         spins.value += 1
 
 
@@ -136,10 +136,10 @@ def emit_worker(builder: Builder) -> None:
     allowed = ALLOWED_STALLS * (pool[THREADS] + 1)
     with builder.repeat(builder.true):
         seen = (pool + GENERATION).atomic_load()
-        rests = member[FORGIVEN_AT] > _now(pool) + allowed
+        rests = member[FORGIVEN_AT] > now(pool) + allowed
         with builder.when(rests, rare=True):
             _sleep(pool, member, REST)
-            member[FORGIVEN_AT] = _now(pool) + allowed
+            member[FORGIVEN_AT] = now(pool) + allowed
         with builder.when(pool[GET_CORE].differs(0)):
             _leave_callers_core(pool)
         with builder.when(~rests):
@@ -168,51 +168,58 @@ def emit_worker(builder: Builder) -> None:
 
 def emit_run(builder: Builder) -> None:
     bases = builder.pointer_parameter(int64)
-    pool, scratch, scratch_stride = (
-        bases.pointer_at(CALL, int64),
-        bases.pointer_at(CALL + 1, uint8),
-        bases[CALL + 2],
-    )
-    steps, count = bases.pointer_at(CALL + 3, int64), bases[CALL + 4]
-    threads = pool[THREADS]
-    leads = (pool + BUSY).atomic("xchg", 1).equals(0)  # a caller that finds the pool busy works alone
+    steps, scratch = bases.pointer_at(CALL + 3, int64), bases.pointer_at(CALL + 1, uint8)
+    take_steps(bases, steps, bases[CALL + 4], scratch, builder.true())
+
+
+def take_steps(bases: Pointer, steps: Pointer, count: Value, scratch: Pointer, may_share: Value) -> None:
+    """Up to the first that fails. A caller that finds the pool busy works alone, as its own workers do."""
+    builder, pool = bases.builder, bases.pointer_at(CALL, int64)
     position = Variable(builder.constant(0))
     with builder.repeat(lambda: (position.value < count) & bases[FAILED].equals(0)):
         step = steps + position.value * STEP_WORDS
-        items = step[LAST] - step[FIRST]
-        shared = leads & (threads > 1) & (items > step[GRAIN])
-        with builder.when(~shared & (items > 0)):
+        items, leads = step[LAST] - step[FIRST], Variable(~builder.true())
+        with (
+            builder.when(may_share & (items > step[GRAIN]) & (pool[THREADS] > 1)),
+            builder.when((pool + BUSY).atomic_load().equals(0)),
+        ):
+            leads.value = (pool + BUSY).atomic("xchg", 1).equals(0)
+        with builder.when(~leads.value & (items > 0)):
             _call_kernel(step, bases, step[FIRST], step[LAST], scratch)
-        with builder.when(shared):
-            each = minimum(items / (step[GRAIN] * threads), CHUNKS_EACH)  # as many chunks for every thread
-            size = select(each > 0, (items - 1) / (threads * maximum(each, 1)) + 1, step[GRAIN])
-            chunks = (items - 1) / size + 1
-            for word, pointer in (STEP, step), (BASES, bases), (SCRATCH, scratch):
-                pool.set_pointer(word, pointer)
-            pool[SCRATCH_STRIDE], pool[CHUNK], pool[DONE] = scratch_stride, size, 0
-            for number in builder.loop(0, threads):
-                share = ((number + 1) * chunks / threads) << 32 | number * chunks / threads
-                (pool + (MEMBERS + SHARE + number * LINE)).atomic("xchg", share)
-            with builder.when(pool[GET_CORE].differs(0)):
-                pool[CALLER_CORE] = _core(pool)
-            (pool + GENERATION).atomic("add", 1)
-            published = _now(pool)
-            for number in builder.loop(1, threads):
-                member = pool + (MEMBERS + number * LINE)
-                with (
-                    builder.when((member + PARKED).atomic_load().equals(1)),
-                    builder.when((member + PARKED).atomic("xchg", 0).equals(1)),
-                ):
-                    pool[LATEST] = number
-                    builder.perform(pool.pointer_at(RELEASE, uint8), member.pointer_at(LOCK, uint8))
-                    builder.call(pool.pointer_at(YIELD, uint8), int32, 1)  # in case it woke on this core
-            began = _now(pool)
-            _work(pool, builder.constant(0))
-            worked = _now(pool) - began
-            _spin(pool, lambda _: (pool + DONE).atomic_load() < chunks)
-            # Uneven chunks or a slow disk may also keep the caller waiting, but not for long beside its work.
-            waited = _now(pool) - published - worked
-            _charge(pool, pool + (MEMBERS + pool[LATEST] * LINE), waited - 2 * worked)
+        with builder.when(leads.value):
+            _share(pool, step, bases, scratch)
+            (pool + BUSY).atomic("xchg", 0)
         position.value += 1
-    with builder.when(leads):
-        (pool + BUSY).atomic("xchg", 0)
+
+
+def _share(pool: Pointer, step: Pointer, bases: Pointer, scratch: Pointer) -> None:
+    builder, threads, items = pool.builder, pool[THREADS], step[LAST] - step[FIRST]
+    each = minimum(items / (step[GRAIN] * threads), CHUNKS_EACH)  # as many chunks for every thread
+    size = select(each > 0, (items - 1) / (threads * maximum(each, 1)) + 1, step[GRAIN])
+    chunks = (items - 1) / size + 1
+    for word, pointer in (STEP, step), (BASES, bases), (SCRATCH, scratch):
+        pool.set_pointer(word, pointer)
+    pool[SCRATCH_STRIDE], pool[CHUNK], pool[DONE] = bases[CALL + 2], size, 0
+    for number in builder.loop(0, threads):
+        share = ((number + 1) * chunks / threads) << 32 | number * chunks / threads
+        (pool + (MEMBERS + SHARE + number * LINE)).atomic("xchg", share)
+    with builder.when(pool[GET_CORE].differs(0)):
+        pool[CALLER_CORE] = _core(pool)
+    (pool + GENERATION).atomic("add", 1)
+    published = now(pool)
+    for number in builder.loop(1, threads):
+        member = pool + (MEMBERS + number * LINE)
+        with (
+            builder.when((member + PARKED).atomic_load().equals(1)),
+            builder.when((member + PARKED).atomic("xchg", 0).equals(1)),
+        ):
+            pool[LATEST] = number
+            builder.perform(pool.pointer_at(RELEASE, uint8), member.pointer_at(LOCK, uint8))
+            builder.call(pool.pointer_at(YIELD, uint8), int32, 1)  # in case it woke on this core
+    began = now(pool)
+    _work(pool, builder.constant(0))
+    worked = now(pool) - began
+    _spin(pool, lambda _: (pool + DONE).atomic_load() < chunks)
+    # Uneven chunks or a slow disk may also keep the caller waiting, but not for long beside its work.
+    waited = now(pool) - published - worked
+    _charge(pool, pool + (MEMBERS + pool[LATEST] * LINE), waited - 2 * worked)

@@ -6,8 +6,10 @@ from treadle._backends.cpu.kernels import (
     chain,
     forest,
     gemm,
+    loop,
     map,
     reduce,
+    relay,
     scan,
     scatter,
     taps,
@@ -15,10 +17,11 @@ from treadle._backends.cpu.kernels import (
     window,
     winograd,
 )
-from treadle._backends.cpu.launch import Launch
+from treadle._backends.cpu.launch import Launch, Prepare
 from treadle._compiler.steps import Kind, Step
 
-_TEMPLATES: dict[Kind, chain.Prepare] = {
+_TEMPLATES: dict[Kind, Prepare] = {
+    "host": lambda *_: Launch(0, (), 0, 0),
     "map": map.prepare,
     "row": reduce.prepare,
     "reduce": reduce.prepare,
@@ -31,9 +34,10 @@ _TEMPLATES: dict[Kind, chain.Prepare] = {
     "scan": scan.prepare,
     "forest": forest.prepare,
 }
+_WITH_PARTS = {"chain": chain.prepare, "loop": loop.prepare, "relay": relay.prepare}
 
 
 def prepare(step: Step, locate: Locate, target: Target) -> Launch:
-    if step.kind == "chain":
-        return chain.prepare(step, locate, target, prepare)
+    if step.kind in _WITH_PARTS:
+        return _WITH_PARTS[step.kind](step, locate, target, prepare)
     return _TEMPLATES[step.kind](step, locate, target)

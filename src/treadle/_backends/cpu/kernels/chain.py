@@ -5,7 +5,6 @@ limits, all three stop after the panel that holds the greatest.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder, Variable
@@ -15,13 +14,12 @@ from treadle._backends.codegen.space import divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, maximum, minimum
 from treadle._backends.cpu.kernels import gemm, reduce
-from treadle._backends.cpu.launch import Chunk, Launch, code
-from treadle._compiler.chaining import Chain, origin_key
+from treadle._backends.cpu.launch import Chunk, Launch, Prepare, code
+from treadle._compiler.blocks import origin_key
+from treadle._compiler.chaining import Chain
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import int64, uint8
 from treadle._graph.sizes import late, round_up
-
-Prepare = Callable[[Step, Locate, Target], Launch]
 
 _most = late(max)
 
