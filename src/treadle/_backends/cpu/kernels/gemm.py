@@ -1,6 +1,7 @@
 """Matrix products and direct convolution, with an epilogue. An item is a block of rows times one panel."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from treadle import _settings
@@ -10,7 +11,7 @@ from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.space import Offsets, Operand, Space, arrange, divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
-from treadle._backends.cpu.kernels import multiply
+from treadle._backends.cpu.kernels import multiply, shallow
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
 from treadle._compiler.encodings import BlockQuads, Quads
 from treadle._compiler.operations import Contract
@@ -103,7 +104,8 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth * work_each + formula.cycles)
     cycles += batches * panels * width * packed_rows * dtype.itemsize // FETCHED_BYTES
-    kernel = code(emit, target, dtype, formula, grid.operands)
+    tile = None if target_stride else shallow.tile_for(step, formula, depth, grid.arguments[0], target)
+    kernel = code(emit, target, dtype, formula, grid.operands, tile)
     return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch)
 
 
@@ -134,7 +136,9 @@ def _blocking(
     return row_block, strip, depth_block, pace, batches * rows * row_bytes >= 2 * CACHED_BYTES
 
 
-def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...]) -> None:
+def emit(
+    builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...], tile: shallow.Tile | None
+) -> None:
     frame = Chunk(builder)
     sizes = frame.words(Sizes)
     depths, full_routine, last_routine = frame.pointer(int64), frame.pointer(uint8), frame.pointer(uint8)
@@ -157,36 +161,62 @@ def emit(builder: Builder, dtype: DType, formula: Formula, operands: tuple[Opera
         right = space.pointer(b) + (b_start.value + panel * sizes.panel_stride)
         first_column = panel * sizes.width
         last_column = minimum(first_column + sizes.width, sizes.columns)
-        straight = sizes.target_stride.differs(0) & (last_column - first_column).equals(sizes.width)
+        is_full = (last_column - first_column).equals(sizes.width)
+        straight = sizes.target_stride.differs(0) & is_full
 
-        for strip in builder.loop(first, last, sizes.strip):
-            end = minimum(strip + sizes.strip, last)
-            place = target_end.value + (strip + 1 - last) * sizes.target_stride + first_column
-            for k in builder.loop(0, sizes.depth, sizes.depth_block):
-                block_of_b = right + k * sizes.group_stride
-                depth = minimum(sizes.depth_block, sizes.depth - k)
-                # Each strip fetches its share of the block of `b` that comes next.
-                share = divide((strip - first) * depth, last - first)[0]
-                ahead = block_of_b + select(sizes.pace.equals(0), 0, depth + share) * sizes.b_stride
-                product = multiply.Product(
-                    a=space.pointer(a),
-                    rows=starts + (strip - first),
-                    depths=depths + k,
-                    b=block_of_b,
-                    sums=sums.unless(straight, space.pointer(0).view(dtype) + place),
-                    ahead=ahead,
-                    row_count=end - strip,
-                    depth=depth,
-                    b_stride=sizes.b_stride,
-                    sums_stride=select(straight, sizes.target_stride, sizes.width),
-                    adds=k,
-                    pace=sizes.pace,
-                )
-                builder.perform(routine, *product)
-            for row, offsets in space.rows(strip, select(straight, strip, end)):
-                with builder.when(sizes.warms.differs(0)):
-                    _prefetch(space, space.advance(offsets, sizes.strip)[:a], first_column)
-                top.at_row(offsets).finish_row(first_column, last_column, sums + (row - strip) * sizes.width)
+        whole = multiply.Product(
+            a=space.pointer(a),
+            rows=starts,
+            depths=depths,
+            b=right,
+            sums=sums,
+            ahead=right + select(sizes.pace.equals(0), 0, sizes.depth) * sizes.b_stride,
+            row_count=last - first,
+            depth=sizes.depth,
+            b_stride=sizes.b_stride,
+            sums_stride=select(straight, sizes.target_stride, sizes.width),
+            adds=0,
+            pace=sizes.pace,
+        )
+        spans = _after_tiles(tile, whole, top, first, first_column, is_full) if tile else [(first, last)]
+        for start, stop in spans:
+            for strip in builder.loop(start, stop, sizes.strip):
+                end = minimum(strip + sizes.strip, stop)
+                place = target_end.value + (strip + 1 - last) * sizes.target_stride + first_column
+                for k in builder.loop(0, sizes.depth, sizes.depth_block):
+                    block_of_b = right + k * sizes.group_stride
+                    depth = minimum(sizes.depth_block, sizes.depth - k)
+                    # Each strip fetches its share of the block of `b` that comes next.
+                    share = divide((strip - first) * depth, last - first)[0]
+                    product = whole._replace(
+                        rows=starts + (strip - first),
+                        depths=depths + k,
+                        b=block_of_b,
+                        sums=sums.unless(straight, space.pointer(0).view(dtype) + place),
+                        ahead=block_of_b + select(sizes.pace.equals(0), 0, depth + share) * sizes.b_stride,
+                        row_count=end - strip,
+                        depth=depth,
+                        adds=k,
+                    )
+                    builder.perform(routine, *product)
+                for row, offsets in space.rows(strip, select(straight, strip, end)):
+                    with builder.when(sizes.warms.differs(0)):
+                        _prefetch(space, space.advance(offsets, sizes.strip)[:a], first_column)
+                    top.at_row(offsets).finish_row(
+                        first_column, last_column, sums + (row - strip) * sizes.width
+                    )
+
+
+def _after_tiles(
+    tile: shallow.Tile, whole: multiply.Product, top: Point, first: Value, column: Value, is_full: Value
+) -> Iterator[tuple[Value, Value]]:
+    """The spans of rows that are left when whole tiles have been finished."""
+    ahead = Variable(whole.ahead.view(uint8))
+    for row, count, offsets in top.space.stretches(first, first + whole.row_count):
+        tiled = select(is_full, count - count % tile.rows, 0)
+        part = whole._replace(rows=whole.rows + (row - first), row_count=tiled)
+        shallow.finish_tiles(tile, part, ahead, top, offsets, column)
+        yield row + tiled, row + count
 
 
 def _prefetch(space: Space, offsets: Offsets, column: Value) -> None:

@@ -145,7 +145,7 @@ def emit(
         spoilt = Variable(~builder.true())
         for rows in range(tallest, 0, -1):
             with builder.when(count.equals(rows)):
-                sums = _sums(product, first, rows, vectors, ahead, encoding=encoding)
+                sums = sum_tile(product, first, rows, vectors, ahead, encoding=encoding)
                 if absorbing:
                     spoilt.value = _has_nan(sums)
                 with builder.when(~spoilt.value):
@@ -153,7 +153,7 @@ def emit(
         if absorbing:
             with builder.when(spoilt.value, rare=True):
                 for row in builder.loop(first, first + count):
-                    _store(product, row, _sums(product, row, 1, vectors, ahead, absorbing))
+                    _store(product, row, sum_tile(product, row, 1, vectors, ahead, absorbing))
         done.value = first + count
 
 
@@ -164,7 +164,7 @@ def _has_nan(sums: list[list[Value]]) -> Value:
     return total.differs(total).any()
 
 
-def _sums(
+def sum_tile(
     product: Product,
     first: Value,
     rows: int,
