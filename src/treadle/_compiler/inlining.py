@@ -7,6 +7,7 @@ from treadle._graph.elementwise import Pointwise
 from treadle._graph.indexing import CheckIndex, Gather
 from treadle._graph.movement import Iota, Movement
 from treadle._graph.node import LARGE, Node
+from treadle._graph.sizes import same
 from treadle._graph.windows import Unfold
 
 MOST_PLACES = 4
@@ -55,7 +56,29 @@ def must_store(order: Sequence[Node], outputs: Sequence[Node]) -> set[Node]:
                 depth[source] = max(depth[source], depth[node] + 1)
             else:
                 places[source][node, position] = source.size
-    return stored
+    return stored | _summaries(order, stored)
+
+
+def _summaries(order: Sequence[Node], stored: set[Node]) -> set[Node]:
+    """Functions of one array, such as an activation's slope, that a later step would make of several values.
+
+    Stored, each fuses with the step that makes the array, which then need not store those others.
+    """
+    source: dict[Node, Node] = {}
+    loads: dict[Node, set[Node]] = {}
+    found = set()
+    for node in order:
+        inputs = [x for x in node.inputs if x.ndim and same(x.shape, node.shape)]
+        source[node], loads[node] = node, {node}
+        if not isinstance(node.operation, Pointwise) or not inputs:
+            continue
+        if len({source[x] for x in inputs}) > 1:
+            found.update(x for x in inputs if len(loads[x]) > 1 and x.nbytes < LARGE)
+            continue
+        source[node] = source[inputs[0]]
+        if node not in stored:
+            loads[node] = set().union(*[loads[x] for x in inputs])
+    return found
 
 
 def _wasteful(node: Node, points: list[int], depth: int) -> bool:

@@ -195,12 +195,21 @@ class Gelu(Composite):
         return _like_float("gelu", x)
 
     def expand(self, x: Node) -> Node:
-        wide = widen(x)
+        return cast(widen(x) * self._gate(widen(x)), x.dtype)
+
+    def _gate(self, x: Node) -> Node:
         if self.approximate:  # (1 + tanh(z)) / 2 is sigmoid(2z), which does not cancel
-            gate = SIGMOID(wide * (wide * wide * 0.044715 + 1) * math.sqrt(8 / math.pi))
+            return SIGMOID(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+        return ERF(x * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def gradient(self, g: Node, y: Node, x: Node) -> Gradients:
+        """The slope is whole before `g` comes in, so that the forward pass can leave just that."""
+        gate = self._gate(wide := widen(x))
+        if self.approximate:
+            rise = gate * (1 - gate) * (wide * wide * (3 * 0.044715) + 1) * math.sqrt(8 / math.pi)
         else:
-            gate = ERF(wide * math.sqrt(0.5)) * 0.5 + 0.5
-        return cast(wide * gate, x.dtype)
+            rise = EXP(wide * wide * -0.5) * math.sqrt(0.5 / math.pi)
+        return [cast(widen(g) * (gate + wide * rise), x.dtype)]
 
 
 @record
