@@ -11,10 +11,16 @@ from treadle._tensor.staging import Staged
 @pytest.fixture
 def parts(monkeypatch):
     """Of each loop that has run."""
-    found, repeat = [], NativePlan.repeat
-    monkeypatch.setattr(
-        NativePlan, "repeat", lambda *given: (found.append(given[1].parts), repeat(*given))[1]
-    )
+    found, run = [], NativePlan.run
+
+    def watched(plan, *arguments):
+        steps = [
+            x for step in plan._steps for x in (step.operation.steps if step.kind == "relay" else [step])
+        ]
+        found.extend(plan._concrete(x.operation.loop.parts) for x in steps if x.kind == "loop")
+        return run(plan, *arguments)
+
+    monkeypatch.setattr(NativePlan, "run", watched)
     return found
 
 

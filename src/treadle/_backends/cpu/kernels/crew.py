@@ -5,7 +5,7 @@ from typing import Any
 
 from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.frame import FAILED
-from treadle._backends.codegen.targets import Target
+from treadle._backends.codegen.targets import host
 from treadle._backends.codegen.values import minimum
 from treadle._backends.cpu.launch import Chunk, code
 from treadle._backends.cpu.teamwork import ARGUMENTS, FIRST, GRAIN, KERNEL, LAST, STEP_WORDS, take_steps
@@ -21,11 +21,9 @@ class Members(Chunk):
         self.cursor = self.pointer(int64)
 
 
-def leading(
-    target: Target, kernel: int, members: int, stretch: int, rest: Sequence[Any]
-) -> tuple[int, list[Any]]:
+def leading(kernel: int, members: int, stretch: int, rest: Sequence[Any]) -> tuple[int, list[Any]]:
     """The code and the arguments of a serial launch. `kernel` reads the `rest` through `Members`."""
-    return code(emit, target), [kernel, members, stretch, *rest]
+    return code(emit, host()), [kernel, members, stretch, *rest]
 
 
 def emit(builder: Builder) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder, Variable
 from treadle._backends.codegen.frame import ABSOLUTE, ARENA, CALL, FAILED, FIRST_BUFFER, Locate, locator
-from treadle._backends.codegen.targets import Target
+from treadle._backends.codegen.targets import Target, host
 from treadle._backends.codegen.values import Value, minimum
 from treadle._backends.cpu import sharing
 from treadle._backends.cpu.kernels import crew
@@ -65,11 +65,10 @@ def prepare(step: Step, locate: Locate, target: Target, prepare_part: Prepare) -
             places.append(Place(slot, offset, row, inner.nbytes))
     steps, inside = body.placement.steps, locator(body, lambda constant: constant.address)
     table = records(steps, [prepare_part(x, inside, target) for x in steps])
-    return repeated(target, table, places, turns, body.placement.arena_bytes, loop.parts, loop.conditional)
+    return repeated(table, places, turns, body.placement.arena_bytes, loop.parts, loop.conditional)
 
 
 def repeated(
-    target: Target,
     table: Records,
     places: Sequence[Place],
     turns: int,
@@ -82,7 +81,7 @@ def repeated(
     native, items, cycles, doubtful = _turns(table.kernels, table.cycles, turns, parts, arena_bytes)
     sizes = Sizes(len(table.kernels), len(places), conditional, doubtful, arena_start, scratch_start)
     arguments = [*sizes, sharing.notes(), *[word for place in places for word in place], *table.words]
-    kernel, arguments = crew.leading(target, code(emit, target), parts, MOST_CYCLES, arguments)
+    kernel, arguments = crew.leading(code(emit, host()), parts, MOST_CYCLES, arguments)
     return Launch(
         kernel * native, arguments, items, cycles, (scratch_start + table.scratch_bytes) * native, serial=True
     )

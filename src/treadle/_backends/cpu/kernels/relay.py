@@ -26,7 +26,7 @@ def prepare(step: Step, locate: Locate, target: Target, prepare_part: Prepare) -
             loop.Place(*locate(x), x.strides[0] * (x.storage.dtype.itemsize if x.storage else 1))
             for x in blocks.origins.values()
         ]
-        return loop.repeated(target, records(blocks.steps, parts), places, blocks.count)
+        return loop.repeated(records(blocks.steps, parts), places, blocks.count)
 
     assert isinstance(step.operation, Relay)
     stages, starts, launches = step.operation.stages, [], []
@@ -37,7 +37,7 @@ def prepare(step: Step, locate: Locate, target: Target, prepare_part: Prepare) -
         for launch in map(repeated, stage.blocks):
             words += launch.code, launch.items, len(launch.arguments), *launch.arguments
             launches.append(launch)
-    kernel, arguments = crew.leading(target, code(emit, target), len(stages), 1, starts + words)
+    kernel, arguments = crew.leading(code(emit, target), len(stages), 1, starts + words)
     waves = sum(blocks.count for blocks in stages[0].blocks) + max(stage.delay for stage in stages)
     scratch = _most(tuple(x.scratch_bytes for x in launches))
     return Launch(kernel, arguments, waves, sum(x.cycles for x in launches), scratch, serial=True)

@@ -117,7 +117,7 @@ def _groups(length: Value, abreast: int) -> Iterator[tuple[Value, int]]:
 
 
 def _pixels(builder: Builder, sizes: Sizes, unrolled: Unrolled | None, count: int) -> Iterator[_Pixel]:
-    """Of the first `count` windows. They come in row-major order, so that each window meets its taps in theirs."""
+    """Of the first `count` windows, in row-major order, which is that of each window's taps."""
     if not unrolled:
         for i in builder.loop(0, sizes.window_height):
             for j in builder.loop(0, sizes.window_width):
