@@ -10,6 +10,7 @@ still computes only the part that is read. If the base is gone by then, the view
 
 from __future__ import annotations
 
+import functools
 import weakref
 from dataclasses import dataclass
 
@@ -38,20 +39,20 @@ class Family:
         self.strides = strides
         """Those of the view that a base stands in for, in a trace. Any other base counts as row-major."""
         self.fresh: set[weakref.ref[Tensor]] = set()
-        self.outdated: weakref.WeakValueDictionary[int, Tensor] | None = None
+        self.outdated: dict[int, weakref.ref[Tensor]] = {}
         """The views that have ever been stale. Only `replace` has to find them."""
 
     def outdate(self, x: Tensor, place: Place) -> None:
+        """In this order, so that after Ctrl-C no view is without a value that it could find again."""
+        self.outdated[id(x)] = weakref.ref(x, functools.partial(self.outdated.pop, id(x)))
         place.stale = True
+        x._node = placeholder(x._node.shape, x._node.dtype)
+        if not is_apart(x):
+            _continue(x, None)
         self.fresh.discard(place.reference)
-        if self.outdated is None:
-            self.outdated = weakref.WeakValueDictionary()
-        self.outdated[id(x)] = x
 
     def members(self, stale_too: bool = False) -> list[tuple[Tensor, Place]]:
-        found = [reference() for reference in self.fresh.copy()]
-        if stale_too and self.outdated:
-            found += self.outdated.values()
+        found = [reference() for reference in [*self.fresh, *(self.outdated.values() if stale_too else ())]]
         return [(x, x._place) for x in found if x is not None and x._place and x._place.family is self]
 
 
@@ -272,9 +273,6 @@ def take(x: Tensor, value: Tensor) -> None:
         for member, place in family.members():
             if member is not x:
                 place.source = x if place.source is None else place.source
-                member._node = placeholder(member._node.shape, member._node.dtype)
-                if not is_apart(member):
-                    _continue(member, None)
                 family.outdate(member, place)
     node.written |= x._node.written or x._node.buffer is not None
     x._node, x._device = node, device
