@@ -66,7 +66,7 @@ def _summaries(order: Sequence[Node], stored: set[Node]) -> set[Node]:
     """
     source: dict[Node, Node] = {}
     loads: dict[Node, set[Node]] = {}
-    found = set()
+    found: set[Node] = set()
     for node in order:
         inputs = [x for x in node.inputs if x.ndim and same(x.shape, node.shape)]
         source[node], loads[node] = node, {node}
