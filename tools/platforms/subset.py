@@ -27,9 +27,8 @@ def listed(platform: str) -> list[str]:
 def features(plan: NativePlan) -> set[str]:
     """Of the steps that have work to do. A loop counts only if native code takes its turns."""
     found = {"symbolic sizes"} if plan._plan.symbols else set()
-    for step in plan._steps:
-        body = plan._bodies.get(step)
-        if step.size and not (body and body._binding.layouts):
+    for step, kernel in zip(plan._steps, plan._kernels, strict=True):
+        if step.size and (kernel or step.kind == "host"):
             found |= {step.kind, type(getattr(step.operation, "encoding", None)).__name__}
     return found
 
