@@ -5,12 +5,11 @@ import importlib as _importlib
 import typing as _typing
 
 from treadle._errors import DeviceError, FormatError, TraceError, TreadleError
+from treadle._interrupts import import_whole as _import_whole
 from treadle._settings import settings
 from treadle._stats import stats
 from treadle._tensor import misuse as _misuse
 from treadle._tensor.autograd import custom_gradient, grad, no_grad, value_and_grad
-from treadle._tensor.checkpointing import checkpoint
-from treadle._tensor.control import scan, while_loop
 from treadle._tensor.functions import calls as _calls
 from treadle._tensor.functions.complex_numbers import *
 from treadle._tensor.functions.contraction import *
@@ -27,9 +26,6 @@ from treadle._tensor.functions.padding import *
 from treadle._tensor.functions.searching import *
 from treadle._tensor.functions.sorting import *
 from treadle._tensor.functions.statistics import *
-from treadle._tensor.jacobians import hessian, jacobian, jvp
-from treadle._tensor.jit import eval, explain, host_call, jit
-from treadle._tensor.mapping import vmap
 from treadle._tensor.tensor import Tensor
 
 __version__ = "0.1.0"
@@ -276,12 +272,29 @@ _calls.explain_methods(Tensor, globals())
 if _typing.TYPE_CHECKING:
     from treadle import compat, data, distributions, fft, linalg, nn, onnx, optim, random, testing, training
     from treadle import distributed as distributed
+    from treadle._tensor.checkpointing import checkpoint
+    from treadle._tensor.control import scan, while_loop
     from treadle._tensor.files import load, save
+    from treadle._tensor.jacobians import hessian, jacobian, jvp
+    from treadle._tensor.jit import eval, explain, host_call, jit
+    from treadle._tensor.mapping import vmap
     from treadle.onnx import Runner
 else:
     _HOMES = {"Runner": "treadle.onnx", "load": "treadle._tensor.files", "save": "treadle._tensor.files"}
+    _TRANSFORMS = {
+        "checkpoint": "checkpointing",
+        "vmap": "mapping",
+        **dict.fromkeys(["scan", "while_loop"], "control"),
+        **dict.fromkeys(["hessian", "jacobian", "jvp"], "jacobians"),
+        **dict.fromkeys(["eval", "explain", "host_call", "jit"], "jit"),
+    }
 
     def __getattr__(name):
+        if name in _TRANSFORMS:
+            home = _import_whole(f"treadle._tensor.{_TRANSFORMS[name]}")
+            found = {"__name__": __name__, name: getattr(home, name)}
+            _calls.explain_functions(found, [name])
+            return globals().setdefault(name, found[name])
         if name in _HOMES:
             return getattr(_importlib.import_module(_HOMES[name]), name)
         if name in __all__ or name == "distributed":  # which `import *` must not load: it joins an MPI job

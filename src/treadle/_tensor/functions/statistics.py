@@ -12,7 +12,7 @@ from treadle._graph.elementwise import Where
 from treadle._graph.reduction import Combiner, Reduce, Scan
 from treadle._graph.shapes import with_axis
 from treadle._graph.sizes import greatest, is_open, least, surely
-from treadle._tensor import loops
+from treadle._interrupts import import_whole
 from treadle._tensor.conversion import asarray, cast, literal, promote
 from treadle._tensor.dispatch import apply
 from treadle._tensor.functions.arguments import Axes, Operand, as_axes, as_axis, as_lines, integer
@@ -49,7 +49,7 @@ def _fold(kind: Combiner, x: Tensor, axes: tuple[int, ...], keepdims: bool = Tru
 def _complex_products(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The product of all rows, and the running ones. A fold knows only reals, so this is a loop."""
     one = filled(rows.shape[1:], 1, rows.dtype)
-    [last], [running] = loops.loop(
+    [last], [running] = import_whole("treadle._tensor.loops").loop(
         lambda before, row: ([before[0] * row[0]],) * 2, [one], [rows], rows.shape[0]
     )
     return last, running
