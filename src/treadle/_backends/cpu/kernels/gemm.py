@@ -11,7 +11,7 @@ from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.space import Offsets, Operand, Space, arrange, divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
-from treadle._backends.cpu.kernels import multiply, shallow
+from treadle._backends.cpu.kernels import multiply, one_row, shallow
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
 from treadle._compiler.encodings import BlockQuads, Quads
 from treadle._compiler.operations import Contract
@@ -76,6 +76,12 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
     depth = packed_rows // group_rows
     work = rows, batches, panels, depth * work_each, width, b.strides[-2] * work_each
     row_block, strip, depth_block, pace, warms = _blocking(target, dtype, _settings.current().threads, *work)
+    panel_stride = b.strides[-3]
+    if wider := one_row.abreast(target, dtype, step.operation, rows, width):
+        panels, width, pace = ceiling(panels, wider.panels), width * wider.panels, panel_stride
+        panel_stride, routines = panel_stride * wider.panels, wider.routines
+    else:
+        routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing, encoding)
     bare = len(formula.instructions) == len(formula.stores) == 1 and views[0].strides[-1] == 1
     even = runs(views[:1], row_axes)
     target_stride = views[0].strides[even[0][-1]] if bare and len(even) == 1 else 0
@@ -87,7 +93,7 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         columns=columns,
         width=width,
         panels=panels,
-        panel_stride=b.strides[-3],
+        panel_stride=panel_stride,
         depth=depth,
         depth_block=ceiling(depth_block, work_each),
         b_stride=b.strides[-2],
@@ -99,12 +105,13 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
 
     terms = a.crop(along(a.shape, len(a.shape) - 1, range(0, a.shape[-1], group))) if encoding else a
     depths = multiply.offsets(terms.shape[lead:], terms.strides[lead:])
-    routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing, encoding)
     arguments = [*sizes, depths, *routines, *grid.arguments]
     scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
     cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth * work_each + formula.cycles)
     cycles += batches * panels * width * packed_rows * dtype.itemsize // FETCHED_BYTES
-    tile = None if target_stride else shallow.tile_for(step, formula, depth, grid.arguments[0], target)
+    tile = (
+        None if target_stride or wider else shallow.tile_for(step, formula, depth, grid.arguments[0], target)
+    )
     kernel = code(emit, target, dtype, formula, grid.operands, tile)
     return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch)
 

@@ -117,6 +117,12 @@ def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray[Any
     return table
 
 
+def parameters(builder: Builder, dtype: DType, encoding: Encoding | None) -> Product:
+    left = uint8 if isinstance(encoding, Quads | BlockQuads) else dtype
+    pointers = [builder.pointer_parameter(kind) for kind in (left, int64, int64, dtype, dtype, uint8)]
+    return Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
+
+
 def emit(
     builder: Builder,
     dtype: DType,
@@ -124,18 +130,7 @@ def emit(
     absorbing: Absorbing | None = None,
     encoding: Encoding | None = None,
 ) -> None:
-    pointers = [
-        builder.pointer_parameter(kind)
-        for kind in (
-            uint8 if isinstance(encoding, Quads | BlockQuads) else dtype,
-            int64,
-            int64,
-            dtype,
-            dtype,
-            uint8,
-        )
-    ]
-    product = Product(*pointers, *(builder.integer_parameter() for _ in range(6)))
+    product = parameters(builder, dtype, encoding)
     tallest = builder.target.tile_rows[len(vectors) - 1]
     done, ahead = Variable(builder.constant(0)), Variable(product.ahead)
     with builder.repeat(lambda: done.value < product.row_count):
@@ -149,11 +144,11 @@ def emit(
                 if absorbing:
                     spoilt.value = _has_nan(sums)
                 with builder.when(~spoilt.value):
-                    _store(product, first, sums)
+                    store(product, first, sums)
         if absorbing:
             with builder.when(spoilt.value, rare=True):
                 for row in builder.loop(first, first + count):
-                    _store(product, row, sum_tile(product, row, 1, vectors, ahead, absorbing))
+                    store(product, row, sum_tile(product, row, 1, vectors, ahead, absorbing))
         done.value = first + count
 
 
@@ -203,7 +198,7 @@ def _added(a: Value, b: Value, total: Value, absorbing: Absorbing | None, encodi
     return select(a.equals(0) if absorbing == "left" else a.equals(0) | b.equals(0), total, more)
 
 
-def _store(product: Product, first: Value, sums: list[list[Value]]) -> None:
+def store(product: Product, first: Value, sums: list[list[Value]]) -> None:
     builder = first.builder
     lanes = builder.target.vector_bytes // product.b.dtype.itemsize
     starts = [product.sums + (first + row) * product.sums_stride for row in range(len(sums))]
