@@ -130,13 +130,26 @@ class _Sorter:
             yield part.size, functools.partial(_sort_piece, part, target, self._positions)
 
     def _by_halves(self, source: Array, result: Array) -> None:
-        result[...] = source
-        pieces = [result]
+        """The first cut keeps only one thread busy, so another meanwhile picks out the ties."""
+        ties: list[Array] = []
+
+        def pick_ties() -> None:
+            if source.dtype.kind == "f":
+                ties.extend([source[source == 0], source[np.isnan(source)]])
+
+        def cut(piece: Array) -> None:
+            piece.partition(piece.size // 2)
+
+        parts = zip(*(np.array_split(x, self._threads) for x in (result, source)), strict=True)
+        self._work((0, functools.partial(np.copyto, *pair)) for pair in parts)
+        self._work([(0, functools.partial(cut, result)), (0, pick_ties)])
+        pieces = np.split(result, [result.size // 2])
         while len(pieces) < min(self._threads, 16) or pieces[-1].size > LONGEST_RUN:
-            self._work((0, functools.partial(piece.partition, piece.size // 2)) for piece in pieces)
+            self._work((0, functools.partial(cut, piece)) for piece in pieces)
             pieces = [half for piece in pieces for half in np.split(piece, [piece.size // 2])]
         self._work((2 * piece.size, piece.sort) for piece in pieces)
-        _restore_ties(source, result)
+        for equals in filter(len, ties):
+            result[result.searchsorted(equals[0]) :][: len(equals)] = equals
 
     def _by_runs(self, source: Array, result: Array) -> None:
         values = Buffer.empty(source.shape, source.dtype).array
