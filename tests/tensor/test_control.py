@@ -1,6 +1,8 @@
+import gc
 import random
 import signal
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -366,3 +368,17 @@ def test_a_draw_that_would_be_repeated_is_refused(repeat):
         with pytest.raises(tr.TraceError, match="would get the same draw"):
             repeat(noisy)
     assert repeat(Noise().eval()) == 3
+
+
+@pytest.mark.parametrize("taped", [False, True])
+def test_a_finished_loop_holds_nothing_that_its_body_read(taped):
+    weight = tr.asarray(normal(9, 9))
+    weight.requires_grad, memory = taped, weakref.ref(weight._node.buffer)
+    gc.disable()
+    try:
+        total = tr.scan(lambda carry, _, weight=weight: (carry @ weight, None), tr.ones(9), length=3)[0].sum()
+        total.backward() if taped else tr.eval(total)
+        del weight
+        assert memory() is None
+    finally:
+        gc.enable()
