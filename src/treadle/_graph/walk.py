@@ -56,11 +56,11 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
     return [new[root] for root in roots]
 
 
-def consumers(order: Sequence[Node]) -> dict[Node, list[Node]]:
+def consumers(order: Sequence[Node], stop: Container[Node] = ()) -> dict[Node, list[Node]]:
     """For each node of a topological order, the nodes that read it: once per operand."""
     readers: dict[Node, list[Node]] = {node: [] for node in order}
     for node in order:
-        for source in node.inputs:
+        for source in () if node in stop else node.inputs:
             readers[source].append(node)
     return readers
 
