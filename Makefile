@@ -8,7 +8,7 @@ PLATFORMS ?= .platforms
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: bench-cuda test-cuda demo test test-peers test-clients test-clients-alone test-install test-arm test-windows fuzz lint format bench bench-large
+.PHONY: bench-cuda test-cuda demo test test-peers test-clients test-clients-alone test-install test-arm test-windows fuzz lint format bench bench-avx2 bench-large
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -82,6 +82,11 @@ bench: .venv/benchmarks
 	$(BIN)/python benchmarks/startup.py $(MODELS)
 	$(BIN)/python benchmarks/decoding.py $(MODELS)/smollm2/model.onnx
 	$(BIN)/python benchmarks/table.py $(MODELS) $(CHART)
+
+bench-avx2: .venv/benchmarks
+	$(BIN)/python benchmarks/make_models.py $(MODELS)
+	$(CC) -O2 -shared -fPIC -o .venv/avx2.so benchmarks/avx2.c
+	LD_PRELOAD=$(CURDIR)/.venv/avx2.so $(BIN)/python benchmarks/table.py $(MODELS)
 
 bench-large: .venv/benchmarks
 	$(BIN)/python benchmarks/large.py $(FOLDER)

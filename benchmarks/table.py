@@ -19,10 +19,10 @@ from treadle._backends.codegen.values import multiply_add
 from treadle._backends.cpu import executable, launch
 
 GOALS = {
-    "infer": {"resnet18": 1.5, "resnet50": 1.2, "minilm": 1.1, "mobilenetv2": 1.05, "vit": 1.05}
-    | {"distilgpt2": 1.05, "whisper_encoder": 1.05, "mlp": 1.0, "minilm_int8": 1.1, "resnet50_int8": 1.1}
+    "infer": {"resnet18": 1.8, "resnet50": 1.3, "minilm": 1.15, "mobilenetv2": 1.2, "vit": 1.1}
+    | {"distilgpt2": 1.1, "whisper_encoder": 1.1, "mlp": 1.0, "minilm_int8": 1.1, "resnet50_int8": 1.1}
     | {"boosted_trees": 1.0, "deep_trees": 1.0},
-    "train": {"mlp": 1.5, "cnn": 1.5, "transformer": 1.3},
+    "train": {"mlp": 1.5, "cnn": 2.5, "transformer": 1.4},
     "examples": {"mlp": 1.0},
     "array": {"normal": 2.0, "gelu": 1.5, "muladd": 1.3, "softmax": 1.3, "layernorm": 1.3, "sort": 1.2}
     | {"distance": 1.0, "matmul": 1.0, "small": 0.8},

@@ -84,6 +84,8 @@ def asarray(obj: Any, /, dtype: Any = None, device: str | None = None, copy: boo
     wanted = as_dtype(array.dtype) if wanted is None else wanted
     check_cast(array.dtype, wanted)
     if copy is False:
+        if device is not None and choose_device(device) == "cuda":
+            raise ArgumentError("asarray: going to 'cuda' needs a copy, but copy=False")
         buffer = Buffer.borrow(array)
         if buffer.owned or wanted != array.dtype:
             raise ArgumentError(f"asarray: copy=False needs a C-contiguous array that is already {wanted}")

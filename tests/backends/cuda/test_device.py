@@ -394,3 +394,8 @@ def test_an_absent_device_is_a_plain_error(use, packages, message, monkeypatch):
     with pytest.raises(tr.TreadleError, match=message):
         use()
     assert tr.__array_namespace_info__().devices() == tr.testing.available_devices() == ["cpu", "reference"]
+
+
+def test_an_array_cannot_go_to_the_card_without_a_copy(card):
+    with pytest.raises(ValueError, match="needs a copy"):
+        tr.asarray(np.ones(3, np.float32), device="cuda", copy=False)

@@ -82,8 +82,7 @@ def _imported(x: Tensor | Array, device: str | None, copy: bool | None) -> Tenso
     if copy is not False:
         return asarray(x, device=device, copy=True)
     try:
-        shared = asarray(x, copy=False)
-        return shared if device is None else asarray(shared, device=device, copy=False)
+        return asarray(x, device=device, copy=False)
     except ArgumentError as error:
         raise CopyNeededError(str(error).replace("asarray", "from_dlpack", 1)) from None
 
