@@ -3,6 +3,7 @@ import pytest
 
 import treadle as tr
 from treadle import nn
+from treadle._backends.cpu.kernels import loop
 
 WIDTH = 24
 
@@ -91,3 +92,18 @@ def test_a_layer_and_its_gradient_run_abreast(kind, bidirectional):
 
 def test_long_turns_are_shared_instead():
     assert "relay" not in kinds(nn.LSTM(8, 1024, 2), normal(50, 1, 8), threads=2)
+
+
+def test_long_products_between_loops_are_shared_instead():
+    def function(x):
+        return outputs(tr.tanh(outputs(x) @ tr.ones((WIDTH, 4096))) @ tr.ones((4096, WIDTH)))
+
+    assert "relay" not in kinds(function, normal(100, 15, WIDTH), threads=2)
+
+
+def test_a_relay_never_waits_for_python(monkeypatch):
+    monkeypatch.setattr(loop, "LONGEST_CALL", 10_000)  # more than a turn, and less than a block
+    function, x = ABREAST["stacked"], normal(200, 1, WIDTH)
+    with tr.settings(threads=2):
+        got = tr.jit(function)(x)
+    tr.testing.assert_close(got, tr.settings(device="reference")(function)(x))

@@ -382,3 +382,34 @@ def test_a_finished_loop_holds_nothing_that_its_body_read(taped):
         assert memory() is None
     finally:
         gc.enable()
+
+
+@tr.custom_gradient
+def doubling(x):
+    return x, lambda g: g * 2
+
+
+CUTS = {
+    "detach": lambda h, w: h * h.detach() * w,
+    "custom": lambda h, w: doubling(h * w) * h,
+    "straight through": lambda h, w: (h + (tr.round(h) - h).detach()) * h * w,
+}
+
+
+@pytest.mark.parametrize("order", [2, 3])
+@pytest.mark.parametrize("cut", CUTS)
+def test_higher_derivatives_keep_the_cuts_and_rules_of_the_body(cut, order):
+    def derivative(scan):
+        def function(x):
+            last, rows = scan(lambda h, w: (CUTS[cut](h, w * x),) * 2, x, tr.stack([x, x / 2]))
+            return last + rows[0]
+
+        for _ in range(order):
+            function = tr.grad(function)
+        return function(tr.asarray(1.25))
+
+    def nested(f, first, xs):
+        return tr.scan(lambda h, x: (tr.scan(f, h, x[None])[0],) * 2, first, xs)
+
+    for scan in tr.scan, nested:
+        tr.testing.assert_close(derivative(scan), derivative(unrolled))

@@ -9,7 +9,7 @@ from treadle._compiler.views import Storage, View, view
 from treadle._graph.node import Shape
 
 
-class Blocks(NamedTuple):
+class Blockwise(NamedTuple):
     steps: tuple[Step, ...]
     origins: dict[Hashable, View]
     """By `origin_key`: where each stand-in, and each view of positions, begins for each block."""

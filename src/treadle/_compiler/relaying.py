@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from treadle._compiler.blocks import Blocks, stand_in, with_views
+from treadle._compiler.blocks import Blockwise, stand_in, with_views
 from treadle._compiler.loops import Repeat
 from treadle._compiler.steps import Step, Store
 from treadle._compiler.terms import Term
@@ -30,7 +30,7 @@ LARGEST_ARENA = 1 << 20
 class Stage(NamedTuple):
     delay: int
     """In blocks."""
-    blocks: tuple[Blocks, Blocks]
+    blocks: tuple[Blockwise, Blockwise]
     """The full ones and the rest, in the order of the turns."""
 
 
@@ -86,12 +86,13 @@ def _joined(span: Sequence[Step], threads: int) -> list[Step] | None:
     stages: list[list[Step]] = [[]]
     for step in inside:
         stages[-1].append(step)
-        stages += [[]] * _is_plain_loop(step)
+        if _is_plain_loop(step):
+            stages.append([])
     stages.pop()
     if not _go_by_turns(inside) or (delays := _delays(stages)) is None:
         return None
     with unguarded():
-        costs = tuple(_costs(stage[-1]) for stage in stages)
+        costs = tuple(_costs(stage) for stage in stages)
     if not (block := _block(turns := inside[0].shape[0], costs, threads)):
         return None
     with unguarded():
@@ -150,25 +151,34 @@ def _delays(stages: Sequence[Sequence[Step]]) -> list[int] | None:
     return delays
 
 
-def _costs(step: Step) -> tuple[int, int, int]:
-    """A rough count of a turn's cycles, its parts, and its temporaries' bytes."""
-    assert isinstance(step.operation, Repeat)
-    body = step.operation.body.placement
-    cycles = sum(x.bytes_read // 32 + x.flops // 64 + x.size * len(x.terms) // 8 + 100 for x in body.steps)
-    return cycles, step.operation.loop.parts, body.arena_bytes
+def _cycles(steps: Sequence[Step]) -> int:
+    """Roughly, on one thread."""
+    return sum(x.bytes_read // 32 + x.flops // 64 + x.size * len(x.terms) // 8 + 100 for x in steps)
+
+
+def _costs(stage: Sequence[Step]) -> tuple[int, int, int, int]:
+    """The cycles of one turn, and of all that leads to the loop; its parts; and its temporaries' bytes."""
+    repeat = stage[-1].operation
+    assert isinstance(repeat, Repeat)
+    body = repeat.body.placement
+    return _cycles(body.steps), _cycles(stage[:-1]), repeat.loop.parts, body.arena_bytes
 
 
 @late
-def _block(turns: int, costs: tuple[tuple[int, int, int], ...], threads: int) -> int:
+def _block(turns: int, costs: tuple[tuple[int, int, int, int], ...], threads: int) -> int:
     """The turns in a block, or 0 if the loops are better run one by one."""
-    cycles, parts, arenas = zip(*costs, strict=True)
-    shared = sum(cycles) // threads + TRIP * len(cycles)
-    if max(parts) > 1 or max(arenas) > LARGEST_ARENA or max(cycles) > min(shared, LONGEST_TURN):
+    bodies, leading, parts, arenas = zip(*costs, strict=True)
+    turns = max(turns, 1)
+    abreast = max(body + work // turns for body, work in zip(bodies, leading, strict=True)) + 1
+    one_by_one = (
+        sum(min(x, max(x // threads, TRIP) + TRIP) for x in bodies) + sum(leading) // turns // threads
+    )
+    if max(parts) > 1 or max(arenas) > LARGEST_ARENA or abreast > min(one_by_one, LONGEST_TURN):
         return 0
-    return int(max(min(BLOCK_CYCLES // (max(cycles) + 1) // 6 * 6, MOST_TURNS, ceiling(turns, 4)), 1))
+    return int(min(BLOCK_CYCLES // abreast // 6 * 6, MOST_TURNS, ceiling(turns, 4)))
 
 
-def _in_blocks(stage: Sequence[Step], turns: int, block: int) -> tuple[Blocks, Blocks]:
+def _in_blocks(stage: Sequence[Step], turns: int, block: int) -> tuple[Blockwise, Blockwise]:
     count, rest = divmod(turns, block)
     last = _blocks(stage, turns - rest, least(rest, 1), rest, 0)
     if _loop(stage[-1]).reverse:
@@ -176,7 +186,7 @@ def _in_blocks(stage: Sequence[Step], turns: int, block: int) -> tuple[Blocks, B
     return _blocks(stage, 0, count, block, block), last
 
 
-def _blocks(stage: Sequence[Step], start: int, count: int, turns: int, onward: int) -> Blocks:
+def _blocks(stage: Sequence[Step], start: int, count: int, turns: int, onward: int) -> Blockwise:
     origins: dict[Hashable, View] = {}
 
     @functools.cache
@@ -190,7 +200,7 @@ def _blocks(stage: Sequence[Step], start: int, count: int, turns: int, onward: i
     views, split = [in_block(*pair) for pair in _views(loop)], len(loop.operands)
     stores = tuple(Store(x, store.term) for x, store in zip(views[split:], loop.stores, strict=True))
     loop = replace(loop, shape=(turns,), stores=stores, operands=tuple(views[:split]))
-    return Blocks((*[with_views(step, in_block) for step in leading], loop), origins, count)
+    return Blockwise((*[with_views(step, in_block) for step in leading], loop), origins, count)
 
 
 def _as_step(operation: Relay) -> Step:

@@ -96,6 +96,7 @@ class Step:
 
     @property
     def can_fail(self) -> bool:
+        """Whether the run may end here: at a bad index, an error in Python, or Ctrl-C in a loop."""
         return self.in_python or self.kind == "relay" or any(term.kind == "check" for term in self.terms)
 
     @property

@@ -206,7 +206,8 @@ class Gelu(Composite):
         """The slope is whole before `g` comes in, so that the forward pass can leave just that."""
         gate = self._gate(wide := widen(x))
         if self.approximate:
-            rise = gate * (1 - gate) * (wide * wide * (3 * 0.044715) + 1) * math.sqrt(8 / math.pi)
+            rise = gate * (1 - gate) * math.sqrt(8 / math.pi)
+            rise += rise * wide * wide * (3 * 0.044715)  # in this order, zero never meets an overflow
         else:
             rise = EXP(wide * wide * -0.5) * math.sqrt(0.5 / math.pi)
         return [cast(widen(g) * (gate + wide * rise), x.dtype)]

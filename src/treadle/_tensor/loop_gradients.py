@@ -12,7 +12,7 @@ from treadle._graph.matmul import Matmul, swap
 from treadle._graph.movement import Reshape, Transpose, Update, full, is_zeros
 from treadle._graph.node import Node, placeholder
 from treadle._graph.sizes import same
-from treadle._graph.walk import topological
+from treadle._graph.walk import substitute, topological
 from treadle._tensor import conversion, dispatch, tape
 from treadle._tensor.entries import Entry
 from treadle._tensor.modes import RECORDING, TRACE, changed
@@ -23,32 +23,59 @@ if TYPE_CHECKING:
 
 
 class Backward:
+    """The body is differentiated on its tape, so that custom gradients and `detach` count."""
+
     def __init__(self, forward: Traced, found: Mapping[int, Tensor]) -> None:
-        self._forward, self._found, trace = forward, found, forward.trace
+        self._forward, trace = forward, forward.trace
         outputs, count = [*forward.after, *forward.made], len(forward.after)
-        self._floats = [n for n in range(count) if is_inexact(outputs[n]._node.dtype)]
-        self._rows = [n for n in sorted(found) if n >= count]
-        self._seeds = {
-            n: placeholder(outputs[n]._node.shape, outputs[n]._node.dtype) for n in self._floats + self._rows
-        }
+        floats = [n for n in range(count) if is_inexact(outputs[n]._node.dtype)]
+        rows = [n for n in sorted(found) if n >= count]
+        seeds = {n: placeholder(outputs[n]._node.shape, outputs[n]._node.dtype) for n in floats + rows}
+        self._first = {seeds[n]: found[n] if n in found else self._zeros(seeds[n]) for n in floats}
+        self._cotangents = {seeds[n]: found[n] for n in rows}
         trace.outer = TRACE.get()
-        with changed(TRACE, trace), changed(RECORDING, False):  # on the tape, so that custom gradients count
-            seeds: dict[Entry, Tensor] = {}
-            for number, node in self._seeds.items():
+        with changed(TRACE, trace):
+            starts: dict[Entry, Tensor] = {}
+            for number, node in seeds.items():
                 if (entry := outputs[number]._entry) is not None:
-                    seeds[entry] = tape.add(seeds.get(entry), Tensor(node, forward.device))
-            gradients = tape.gradients(seeds, topological(seeds))
+                    starts[entry] = tape.add(starts.get(entry), self._variable(node))
+            gradients = tape.gradients(starts, topological(starts))
         trace.let_go()
-        self._gradients = {node: gradients[x]._node for node, x in trace.leaves.items() if x in gradients}
+        self._gradients = {node: gradients[x] for node, x in trace.leaves.items() if x in gradients}
+        self._carried = [forward.carried[n] for n in floats]
+        self._scanned = [x for x in forward.scanned if x in self._gradients]
+        self._parameters = [x for x in trace.parameters if x in self._gradients]
+
+    def _variable(self, node: Node) -> Tensor:
+        return self._forward.trace.variable(node, self._forward.device, RECORDING.get())
+
+    def _zeros(self, like: Node) -> Tensor:
+        return Tensor(full(like.shape, 0, like.dtype), self._forward.device)
 
     def run(self, history: Mapping[Node, Tensor]) -> list[Tensor | None]:
-        forward, gradients, device = self._forward, self._gradients, self._forward.device
-        carried = [forward.carried[n] for n in self._floats]
-        scanned = [x for x in forward.scanned if x in gradients]
-        # A weight's gradient is one long product after the loop, and not a sum of many thin ones.
+        forward, stacks = self._forward, {**history, **self._cotangents}
+        results = self._on_the_tape(stacks) if RECORDING.get() else self._rearranged(stacks)
+        return [results.get(x) for x in (*forward.carried, *forward.scanned, *forward.trace.parameters)]
+
+    def _on_the_tape(self, stacks: Mapping[Node, Tensor]) -> dict[Node, Tensor]:
+        """For a higher derivative. Each turn adds to the weights' gradients."""
+        gradients, totals = self._gradients, [placeholder(x.shape, widen(x).dtype) for x in self._parameters]
+        with changed(TRACE, self._forward.trace):
+            outputs = [gradients[x] if x in gradients else self._zeros(x) for x in self._carried]
+            pairs = zip(totals, self._parameters, strict=True)
+            outputs += [tape.add(self._variable(total), gradients[x]) for total, x in pairs]
+        first = self._first | {x: self._zeros(x) for x in totals}
+        last, made = self._forward.backward(first, stacks, outputs + [gradients[x] for x in self._scanned])
+        keys = *self._carried, *self._parameters, *self._scanned
+        return {x: conversion.cast(y, x.dtype) for x, y in zip(keys, [*last, *made], strict=True)}
+
+    def _rearranged(self, stacks: Mapping[Node, Tensor]) -> dict[Node, Tensor]:
+        """A weight's gradient is one long product after the loop, and not a sum of many thin ones."""
+        forward, carried, scanned = self._forward, self._carried, self._scanned
+        gradients = {node: x._node for node, x in self._gradients.items()}
         products: dict[Node, list[tuple[Node, Node]]] = {}
         sums: list[tuple[Node, Node]] = []
-        for parameter in filter(gradients.__contains__, forward.trace.parameters):
+        for parameter in self._parameters:
             products[parameter], others = _products(_terms(gradients[parameter]))
             dense = [x for x in others if not _is_scatter(_unmoved(x))]
             terms = [x for x in others if x not in dense] + ([_total(dense)] if dense else [])
@@ -60,26 +87,23 @@ class Backward:
         grown = [_total([total, _unmoved(term)]) for total, (_, term) in zip(totals, sums, strict=True)]
         factors = [x for pairs in products.values() for pair in pairs for x in pair]
         outputs = [*nexts, *grown, *[gradients[x] for x in scanned], *factors]
-        history = {**history, **{self._seeds[n]: self._found[n] for n in self._rows}}
-
-        def zeros(like: Node) -> Tensor:
-            return Tensor(full(like.shape, 0, like.dtype), device)
-
-        first = [self._found[n] if n in self._found else zeros(forward.carried[n]) for n in self._floats]
-        variables = [*[self._seeds[n] for n in self._floats], *totals]
-        last, stacks = forward.backward(
-            dict(zip(variables, [*first, *map(zeros, totals)], strict=True)), history, outputs
+        saved = {x: placeholder(x.shape, x.dtype) for x in stacks if x.inputs}
+        outputs = substitute(outputs, {x: x for x in forward.trace.outside} | saved)
+        last, made = forward.backward(
+            self._first | {x: self._zeros(x) for x in totals},
+            {saved.get(x, x): stack for x, stack in stacks.items()},
+            [Tensor(x, forward.device) for x in outputs],
         )
-        results = dict(zip([*carried, *scanned], [*last[: len(carried)], *stacks], strict=False))
+        results = dict(zip([*carried, *scanned], [*last[: len(carried)], *made], strict=False))
         for (parameter, term), total in zip(sums, last[len(carried) :], strict=True):
             results[parameter] = tape.add(results.get(parameter), _moved_like(term, total))
-        matrices = iter(stacks[len(scanned) :])
+        matrices = iter(made[len(scanned) :])
         for parameter, pairs in products.items():
             for _ in pairs:
                 left, right = _flattened(next(matrices)), _flattened(next(matrices))
                 product = dispatch.apply(Matmul(), dispatch.apply(Transpose((1, 0)), left), right)
                 results[parameter] = tape.add(results.get(parameter), product)
-        return [results.get(x) for x in (*forward.carried, *forward.scanned, *forward.trace.parameters)]
+        return results
 
 
 def _terms(gradient: Node) -> list[Node]:

@@ -4,6 +4,7 @@ The steps find their operands through bases of their own, which move on with eac
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from treadle._backends.codegen.builder import Builder, Variable
@@ -65,7 +66,15 @@ def prepare(step: Step, locate: Locate, target: Target, prepare_part: Prepare) -
             places.append(Place(slot, offset, row, inner.nbytes))
     steps, inside = body.placement.steps, locator(body, lambda constant: constant.address)
     table = records(steps, [prepare_part(x, inside, target) for x in steps])
-    return repeated(table, places, turns, body.placement.arena_bytes, loop.parts, loop.conditional)
+    launch = repeated(table, places, turns, body.placement.arena_bytes, loop.parts, loop.conditional)
+    native = _is_native(table.kernels, table.cycles, loop.parts, body.placement.arena_bytes)
+    return replace(launch, code=launch.code * native, scratch_bytes=launch.scratch_bytes * native)
+
+
+@late
+def _is_native(kernels: tuple[int, ...], cycles: tuple[int, ...], parts: int, arena_bytes: int) -> int:
+    """Python takes turns that call it, or that are so large that it costs nothing and Ctrl-C would wait."""
+    return int(all(kernels) and parts * sum(cycles) <= LONGEST_CALL and arena_bytes <= LARGEST_ARENA)
 
 
 def repeated(
@@ -78,27 +87,19 @@ def repeated(
 ) -> Launch:
     arena_start = round_up(8 * (FIRST_BUFFER + len(places)), 128)
     scratch_start = arena_start + round_up(arena_bytes, 128)
-    native, items, cycles, doubtful = _turns(table.kernels, table.cycles, turns, parts, arena_bytes)
+    items, cycles, doubtful = _turns(table.cycles, turns, parts)
     sizes = Sizes(len(table.kernels), len(places), conditional, doubtful, arena_start, scratch_start)
     arguments = [*sizes, sharing.notes(), *[word for place in places for word in place], *table.words]
     kernel, arguments = crew.leading(code(emit, host()), parts, MOST_CYCLES, arguments)
-    return Launch(
-        kernel * native, arguments, items, cycles, (scratch_start + table.scratch_bytes) * native, serial=True
-    )
+    return Launch(kernel, arguments, items, cycles, scratch_start + table.scratch_bytes, serial=True)
 
 
 @late
-def _turns(
-    kernels: tuple[int, ...], cycles: tuple[int, ...], turns: int, parts: int, arena_bytes: int
-) -> tuple[int, int, int, int]:
-    """Whether native code takes them; as many as could ever be taken; their cycles; and `doubtful_cycles`.
-
-    Python takes turns that call it, or that are so large that it costs nothing and Ctrl-C would have to wait.
-    """
+def _turns(cycles: tuple[int, ...], turns: int, parts: int) -> tuple[int, int, int]:
+    """As many as could ever be taken, their cycles, and `doubtful_cycles`."""
     each = parts * (sum(cycles) + STEP_CYCLES * (1 + len(cycles)))
-    native = all(kernels) and each <= LONGEST_CALL and arena_bytes <= LARGEST_ARENA
     turns = min(turns, MOST_CYCLES // each)
-    return int(native), turns, turns * each, each if parts == 1 and each < sharing.SHORT_TURN else 0
+    return turns, turns * each, each if parts == 1 and each < sharing.SHORT_TURN else 0
 
 
 def emit(builder: Builder) -> None:

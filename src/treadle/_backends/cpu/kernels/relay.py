@@ -9,7 +9,7 @@ from treadle._backends.codegen.targets import Target
 from treadle._backends.cpu.kernels import crew, loop
 from treadle._backends.cpu.launch import Launch, Prepare, code
 from treadle._backends.cpu.records import records
-from treadle._compiler.blocks import Blocks, origin_key
+from treadle._compiler.blocks import Blockwise, origin_key
 from treadle._compiler.relaying import Relay
 from treadle._compiler.steps import Step
 from treadle._graph.dtypes import uint8
@@ -19,7 +19,7 @@ _most = late(max)
 
 
 def prepare(step: Step, locate: Locate, target: Target, prepare_part: Prepare) -> Launch:
-    def repeated(blocks: Blocks) -> Launch:
+    def repeated(blocks: Blockwise) -> Launch:
         slots = {x: FIRST_BUFFER + number for number, x in enumerate(blocks.origins)}
         parts = [prepare_part(x, lambda x: (slots[origin_key(x)], 0), target) for x in blocks.steps]
         places = [
