@@ -183,7 +183,9 @@ def kill_after_each_call(name, tmp_path):
             child = multiprocessing.get_context("fork").Process(target=save_and_die, args=(name, calls))
             child.start()
             child.join()
-            found += [version for version in versions if versions[version] == meaning(path)] or ["damaged"]
+            # MXNet's old symbol steps aside for a moment, so that new parameters never lie beside it.
+            [left] = [path] if path.exists() else tmp_path.glob(f"{name}.*.old")
+            found += [version for version in versions if versions[version] == meaning(left)] or ["damaged"]
             if child.exitcode != -signal.SIGKILL:
                 break
             for file in tmp_path.iterdir():

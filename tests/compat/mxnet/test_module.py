@@ -1,5 +1,5 @@
 import json
-from pathlib import Path
+import os
 
 import numpy as np
 import pytest
@@ -205,7 +205,7 @@ def test_the_oldest_interface_fits_arrays_and_reloads(module, tmp_path):
 
 @pytest.mark.parametrize("name", ["old", "new"])
 def test_a_checkpoints_parameters_never_lie_beside_another_symbol(name, tmp_path, monkeypatch):
-    prefix, rename, seen = tmp_path / "model", Path.replace, set()
+    prefix, rename, seen = tmp_path / "model", os.replace, set()
 
     def watched(path, target):
         result = rename(path, target)
@@ -217,6 +217,6 @@ def test_a_checkpoints_parameters_never_lie_beside_another_symbol(name, tmp_path
         return result
 
     mx.model.save_checkpoint(prefix, 0, mx.sym.var("old"), {"old": mx.nd.zeros(1)}, {})
-    monkeypatch.setattr(Path, "replace", watched)
+    monkeypatch.setattr(os, "replace", watched)
     mx.model.save_checkpoint(prefix, 0, mx.sym.var(name), {name: mx.nd.ones(1)}, {})
     assert seen == {("old", ("old", 0)), (name, (name, 1))} and len(list(tmp_path.iterdir())) == 2
