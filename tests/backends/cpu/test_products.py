@@ -91,6 +91,9 @@ def test_convolution_and_its_gradients(target, image, outputs, options):
     [
         ("avx512", ("x86_64-unknown-linux-gnu", "skylake-avx512", "")),
         ("avx2", ("x86_64-unknown-linux-gnu", "haswell", "")),
+        ("avx2", ("x86_64-unknown-linux-gnu", "alderlake", "")),
+        ("avx2", ("x86_64-unknown-linux-gnu", "znver2", "")),
+        ("avx2", ("x86_64-unknown-linux-gnu", "znver3", "")),
         ("neon", ("aarch64-unknown-linux-gnu", "neoverse-n1", "")),
     ],
 )
@@ -104,5 +107,6 @@ def test_inner_loops_keep_their_sums_in_registers(name, processor, last):
         blocks = re.split(r"^\.LBB.*:", assembly, flags=re.M)
         loops = [re.split(r"^\t(?:j\w+|b\.\w+|cbn?z)\t", block, flags=re.M)[0] for block in blocks]
         tallest = max(loops, key=lambda loop: len(re.findall("fmadd|fmla", loop)))
-        assert len(re.findall("fmadd|fmla", tallest)) == rows * vectors
+        terms = target.unrolled_terms if (vectors, last) == (len(target.tile_rows), 1) else 1
+        assert len(re.findall("fmadd|fmla", tallest)) == rows * vectors * terms
         assert not re.search(r"%rsp|\[sp", tallest), tallest

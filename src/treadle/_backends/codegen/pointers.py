@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,10 @@ class Pointer:
 
     def __setitem__(self, offset: Operand, value: Operand) -> None:
         (self + offset).store(value if isinstance(value, Value) else self.builder.constant(value, self.dtype))
+
+    def spaced(self, stride: Value, count: int) -> list[Pointer]:
+        """This and those that follow it, found without multiplying."""
+        return list(itertools.accumulate([stride] * (count - 1), Pointer.__add__, initial=self))
 
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.builder, dtype, self.text, self.lanes)

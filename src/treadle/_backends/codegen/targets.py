@@ -26,13 +26,15 @@ class Target:
     """Whether `llvm.ldexp` is one instruction."""
     signed_bytes: bool = False
     """Whether its dot product takes two signed operands, or else an unsigned and a signed one."""
+    unrolled_terms: int = 1
+    """How many a product's inner loop takes in one turn. Counting costs the most beside a small tile."""
 
 
 TARGETS = {
     target.name: target
     for target in (
         Target("avx512", 64, tile_rows=(6, 6, 6, 6), cheap_masks=True, cheap_ldexp=True),  # 32 registers
-        Target("avx2", 32, tile_rows=(6, 6), cheap_masks=False),  # 16 registers
+        Target("avx2", 32, tile_rows=(6, 6), cheap_masks=False, unrolled_terms=4),  # 16 registers
         # 32, and one for each element of A
         Target("neon", 16, tile_rows=(8, 8, 6, 5), cheap_masks=False, signed_bytes=True),
         Target("sse2", 16, tile_rows=(6, 5), cheap_masks=False),  # 16, less one for the unfused product

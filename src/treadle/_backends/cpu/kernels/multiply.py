@@ -171,24 +171,46 @@ def sum_tile(
     builder, dtype = first.builder, product.b.dtype
     starts = [product.a + product.rows[first + row] for row in range(rows)]
     sums = [[Variable(builder.constant(0, dtype, n)) for n in vectors] for _ in range(rows)]
-    b = Variable(product.b)
-    for k in builder.loop(0, product.depth):
+    b, row_bytes = Variable(product.b), len(vectors) * builder.target.vector_bytes
+
+    def add_group(k: Value, b_stride: Value) -> None:
         offset = product.depths[k]
         if isinstance(encoding, BlockQuads):
-            blocks = block_sums([x + offset for x in starts], b.value, vectors, product.b_stride, encoding)
+            blocks = block_sums([x + offset for x in starts], b.value, vectors, b_stride, encoding)
             for total, block in zip(itertools.chain(*sums), itertools.chain(*blocks), strict=True):
                 total.value = multiply_add(*block, total.value)
         else:
-            for number, right in terms(b.value, vectors, product.b_stride, encoding, unrolled=rows <= 2):
+            for number, right in terms(b.value, vectors, b_stride, encoding, unrolled=rows <= 2):
                 for start, totals in zip(starts, sums, strict=True):
                     left = (start + (offset + number)).view(dtype).load().spread(vectors[0])
                     for total, x in zip(totals, right, strict=True):
                         total.value = _added(_resized(left, x.lanes), x, total.value, absorbing, encoding)
-        for _ in range(_prefetches(len(vectors) * builder.target.vector_bytes)):
-            ahead.value.prefetch()
-            ahead.value += product.pace
-        b.value += product.b_stride * (encoding.rows if encoding else 1)
+        b.value += b_stride * (encoding.rows if encoding else 1)
+
+    def add_groups(start: Value | int, stop: Value, at_once: int, b_stride: Value) -> None:
+        prefetches = _prefetches(at_once * row_bytes)
+        hurry = at_once * _prefetches(row_bytes) // prefetches
+        pace = minimum(product.pace * hurry, LINE) if hurry > 1 else product.pace
+        for k in builder.loop(start, stop, at_once):
+            for number in range(at_once):
+                add_group(k + number, b_stride)
+            for _ in range(prefetches):
+                ahead.value.prefetch()
+                ahead.value += pace
+
+    unrolled: Value | int = 0
+    if (at_once := _unrolled(builder.target, rows, vectors)) > 1 and not encoding:
+        packed = builder.constant(sum(vectors))  # a stride in the code needs no register
+        unrolled = select(product.b_stride.equals(packed), product.depth & -at_once, 0)
+        add_groups(0, unrolled, at_once, packed)
+    add_groups(unrolled, product.depth, 1, product.b_stride)
     return [[total.value for total in totals] for totals in sums]
+
+
+def _unrolled(target: Target, rows: int, vectors: tuple[int, ...]) -> int:
+    """Only the large tiles of a full panel do enough of the work to repay compiling more."""
+    full = len(vectors) == len(target.tile_rows) and vectors[-1] == vectors[0]
+    return target.unrolled_terms if full and 2 * rows > target.tile_rows[-1] else 1
 
 
 def _added(a: Value, b: Value, total: Value, absorbing: Absorbing | None, encoding: Encoding | None) -> Value:
@@ -201,7 +223,7 @@ def _added(a: Value, b: Value, total: Value, absorbing: Absorbing | None, encodi
 def store(product: Product, first: Value, sums: list[list[Value]]) -> None:
     builder = first.builder
     lanes = builder.target.vector_bytes // product.b.dtype.itemsize
-    starts = [product.sums + (first + row) * product.sums_stride for row in range(len(sums))]
+    starts = (product.sums + first * product.sums_stride).spaced(product.sums_stride, len(sums))
     places = [
         (start + vector * lanes, Variable(total))
         for start, totals in zip(starts, sums, strict=True)

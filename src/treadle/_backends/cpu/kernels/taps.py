@@ -76,7 +76,7 @@ class _Kernel:
         sums, taps = Largest(builder), [Largest(builder) for _ in range(9)]
         for output, mask in builder.vectors(0, sizes.outputs, self.lanes):
             first = self.sums + (channel * sizes.outputs + output)
-            square = tiling.spaced(first, sizes.plane, (self.size + 2) ** 2)
+            square = first.spaced(sizes.plane, (self.size + 2) ** 2)
             values = tiling.transform_square(
                 of_sums, square, result + output, sizes.outputs, mask, lambda _, x: sums.see(x)
             )

@@ -1,6 +1,5 @@
 """Winograd's tiles: finding them in an image, and transforming them. Vectors run along the channels."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -84,10 +83,6 @@ def transform_square(
     return results
 
 
-def spaced(first: Pointer, stride: Value, count: int) -> list[Pointer]:
-    return list(itertools.accumulate([stride] * (count - 1), Pointer.__add__, initial=first))
-
-
 class Geometry(NamedTuple):
     height: Any
     width: Any
@@ -133,7 +128,7 @@ class Tiles:
             image * geometry.image_stride + top * geometry.y_stride + left * geometry.x_stride
         )
         for i in builder.loop(0, side):
-            for j, pixel in enumerate(spaced(first + i * geometry.y_stride, geometry.x_stride, side)):
+            for j, pixel in enumerate((first + i * geometry.y_stride).spaced(geometry.x_stride, side)):
                 pixels.set_pointer(i * side + j, pixel)
         for start, size, (between, along) in (
             (top, geometry.height, (side, 1)),

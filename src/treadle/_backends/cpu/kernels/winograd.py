@@ -191,9 +191,7 @@ class _Kernel:
         last = minimum(first + sizes.panel_width, sizes.columns)
         total = Variable(builder.constant(0, float32, self.tiles.lanes))
         for column in builder.loop(0, last - first, self.tiles.lanes):
-            square = tiling.spaced(
-                self.sums + (slot * sizes.panel_width + column), sizes.sums_plane, self.points
-            )
+            square = (self.sums + (slot * sizes.panel_width + column)).spaced(sizes.sums_plane, self.points)
             values = tiling.transform_square(tiling.of_sums, square, self.results + column, sizes.panel_width)
             # Whatever is not finite on the way reaches the first or the last result of a row.
             first_value, *others = values[:: self.size] + values[self.size - 1 :: self.size]
