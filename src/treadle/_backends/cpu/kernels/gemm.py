@@ -11,9 +11,9 @@ from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.space import Offsets, Operand, Space, arrange, divide
 from treadle._backends.codegen.targets import Target
 from treadle._backends.codegen.values import Value, minimum, select
-from treadle._backends.cpu.kernels import multiply, one_row, shallow
+from treadle._backends.cpu.kernels import multiply, one_row, shallow, widening
 from treadle._backends.cpu.launch import Chunk, Launch, balanced, code
-from treadle._compiler.encodings import BlockQuads, Quads
+from treadle._compiler.encodings import BlockQuads, Blocks, Halves, Quads
 from treadle._compiler.operations import Contract
 from treadle._compiler.steps import Step
 from treadle._compiler.views import View, runs
@@ -82,6 +82,9 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
         panel_stride, routines = panel_stride * wider.panels, wider.routines
     else:
         routines = multiply.routines(target, dtype, width, columns, step.operation.absorbing, encoding)
+    widener = []
+    if isinstance(encoding, Halves | Blocks) and not wider:
+        strip, widener = row_block, widening.prepare(target, encoding, row_block, depth, width, columns)
     bare = len(formula.instructions) == len(formula.stores) == 1 and views[0].strides[-1] == 1
     even = runs(views[:1], row_axes)
     target_stride = views[0].strides[even[0][-1]] if bare and len(even) == 1 else 0
@@ -105,14 +108,15 @@ def prepare(step: Step, locate: Locate, target: Target) -> Launch:
 
     terms = a.crop(along(a.shape, len(a.shape) - 1, range(0, a.shape[-1], group))) if encoding else a
     depths = multiply.offsets(terms.shape[lead:], terms.strides[lead:])
-    arguments = [*sizes, depths, *routines, *grid.arguments]
-    scratch = round_up(row_block, 8) * 8 + strip * width * dtype.itemsize + 256
+    arguments = [*sizes, depths, *routines, *widener, *grid.arguments]
+    floats = (strip + sizes.depth_block * group if widener else strip) * width
+    scratch = round_up(row_block, 8) * 8 + floats * dtype.itemsize + 256
     cycles = grid.rows * panels * width // (target.vector_bytes // 4) * (depth * work_each + formula.cycles)
     cycles += batches * panels * width * packed_rows * dtype.itemsize // FETCHED_BYTES
     tile = (
         None if target_stride or wider else shallow.tile_for(step, formula, depth, grid.arguments[0], target)
     )
-    kernel = code(emit, target, dtype, formula, grid.operands, tile)
+    kernel = code(emit, target, dtype, formula, grid.operands, tile, bool(widener))
     return Launch(kernel, arguments, batches * sizes.row_blocks * panels, cycles, scratch)
 
 
@@ -144,15 +148,21 @@ def _blocking(
 
 
 def emit(
-    builder: Builder, dtype: DType, formula: Formula, operands: tuple[Operand, ...], tile: shallow.Tile | None
+    builder: Builder,
+    dtype: DType,
+    formula: Formula,
+    operands: tuple[Operand, ...],
+    tile: shallow.Tile | None,
+    widens: bool,
 ) -> None:
     frame = Chunk(builder)
     sizes = frame.words(Sizes)
     depths, full_routine, last_routine = frame.pointer(int64), frame.pointer(uint8), frame.pointer(uint8)
-    top = Point(frame, formula, operands)
-    space, (a, b) = top.space, (len(operands) - 2, len(operands) - 1)
     starts = frame.scratch.view(int64)
     sums = (starts + (sizes.row_block + 7 & -8)).view(dtype)
+    widener = widening.Widener(frame, sums + sizes.strip * sizes.width) if widens else None
+    top = Point(frame, formula, operands)
+    space, (a, b) = top.space, (len(operands) - 2, len(operands) - 1)
     b_start, target_end = Variable(builder.constant(0)), Variable(builder.constant(0))
 
     for item in frame.items():
@@ -205,7 +215,10 @@ def emit(
                         depth=depth,
                         adds=k,
                     )
-                    builder.perform(routine, *product)
+                    if widener:
+                        widener.multiply(routine, product, k, is_last)
+                    else:
+                        builder.perform(routine, *product)
                 for row, offsets in space.rows(strip, select(straight, strip, end)):
                     with builder.when(sizes.warms.differs(0)):
                         _prefetch(space, space.advance(offsets, sizes.strip)[:a], first_column)
