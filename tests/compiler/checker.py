@@ -62,6 +62,15 @@ def _reach(view):
     return offset + sum(min(x, 0) for x in spans), offset + sum(max(x, 0) for x in spans)
 
 
+def _whole_views(step):
+    """Data moves a fetch, and a right operand's last panel may be read only in part."""
+    if step.kind == "relay":
+        return [view for inner in step.operation.steps for view in _whole_views(inner)]
+    partial = {term.view for term in step.terms if term.kind == "fetch"}
+    partial.update(step.operands[1:] if step.kind in ("gemm", "chain") else ())
+    return [*[store.view for store in step.stores], *[x for x in step.loads if x not in partial]]
+
+
 def check_plan(made):
     steps, offsets = made.placement.steps, made.placement.offsets
     written, lives = {*made.inputs, *made.placement.homes}, {}
@@ -77,10 +86,7 @@ def check_plan(made):
             ready = storage.constant or storage in written or inherited or not example(storage.size)
             assert ready, f"step {position} reads what no step has written"
         written.update(step.writes)
-        # Data moves a fetch, and a right operand's last panel may be read only in part.
-        partial = {term.view for term in step.terms if term.kind == "fetch"}
-        partial.update(step.operands[1:] if step.kind in ("gemm", "chain") else ())
-        for view in [*[store.view for store in step.stores], *[x for x in step.loads if x not in partial]]:
+        for view in _whole_views(step):
             first, last = _reach(view)
             inside = first >= 0 and last < example(view.storage.size)
             assert inside or 0 in mapped(view.shape, example), f"step {position} reaches outside a storage"

@@ -1,5 +1,7 @@
 """Copies that change which axis is contiguous, in square tiles that are turned in registers."""
 
+from typing import NamedTuple
+
 from treadle._backends.codegen.builder import Builder
 from treadle._backends.codegen.frame import Locate
 from treadle._backends.codegen.pointers import Pointer
@@ -14,6 +16,14 @@ from treadle._graph.dtypes import float32
 
 BLOCK = 64
 TOO_SHORT = (1, 2)
+
+
+class _Lines(NamedTuple):
+    """A tile takes at most a vector's length of them."""
+
+    first: Pointer
+    stride: Value
+    left: Value
 
 
 def prepare(step: Step, locate: Locate, target: Target) -> Launch | None:
@@ -44,33 +54,27 @@ def emit(builder: Builder) -> None:
             target_stride, source_stride = space.row_strides[0], space.column_strides[1]
             for column in builder.loop(first_column, last_column, lanes):
                 for row in builder.loop(0, count, lanes):
-                    tile = _load(
-                        source + (column * source_stride + row),
-                        source_stride,
-                        last_column - column,
-                        count - row,
-                    )
-                    _store(
-                        target + (row * target_stride + column),
-                        target_stride,
-                        count - row,
-                        last_column - column,
-                        tile,
+                    _move_tile(
+                        _Lines(source + (column * source_stride + row), source_stride, last_column - column),
+                        _Lines(target + (row * target_stride + column), target_stride, count - row),
                     )
 
 
-def _load(corner: Pointer, stride: Value, count: Value, width: Value) -> list[Value]:
-    """Vectors past `count` repeat the last, which keeps the loads in bounds."""
-    builder, lanes = corner.builder, corner.builder.target.vector_bytes // 4
-    mask = builder.first_lanes(width, lanes)
-    return _turned([(corner + minimum(count - 1, n) * stride).load(lanes, mask) for n in range(lanes)])
-
-
-def _store(corner: Pointer, stride: Value, count: Value, width: Value, tile: list[Value]) -> None:
-    mask = corner.builder.first_lanes(width, len(tile))
-    for number, vector in enumerate(tile):
-        with corner.builder.when(count > number):
-            (corner + stride * number).store(vector, mask)
+def _move_tile(source: _Lines, target: _Lines) -> None:
+    builder = source.left.builder
+    lanes = builder.target.vector_bytes // 4
+    whole = minimum(source.left, target.left) >= lanes
+    with builder.when(whole):  # masked stores are slow in AVX2, above all on AMD's
+        tile = _turned([line.load(lanes) for line in source.first.spaced(source.stride, lanes)])
+        for line, vector in zip(target.first.spaced(target.stride, lanes), tile, strict=True):
+            line.store(vector)
+    with builder.when(~whole):
+        # Vectors past the last line repeat it, which keeps the loads in bounds.
+        lines = [source.first + minimum(source.left - 1, n) * source.stride for n in range(lanes)]
+        loaded, stored = (builder.first_lanes(x.left, lanes) for x in (target, source))
+        for number, vector in enumerate(_turned([line.load(lanes, loaded) for line in lines])):
+            with builder.when(target.left > number):
+                (target.first + target.stride * number).store(vector, stored)
 
 
 def _turned(tile: list[Value]) -> list[Value]:
