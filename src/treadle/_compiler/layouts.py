@@ -12,7 +12,8 @@ from treadle._graph.movement import Region, whole
 from treadle._graph.node import Shape
 from treadle._graph.sizes import between
 
-FEW_USES = 16
+FEW_USES, MANY_USES = 16, 128
+"""The rows that never repay packing, and those that always do."""
 NEARBY_BYTES = 1 << 18
 """A panel that spans no more than this stays in the second-level cache wherever it lies."""
 
@@ -67,11 +68,9 @@ def as_panels(b: View, pack: Pack, shape: Shape) -> View | None:
     except NeedsCopy:
         return None
     near = stride <= 2 * pack.width or stride * shape[-2] * b.storage.dtype.itemsize <= NEARBY_BYTES
-    return (
-        view(b.storage, b.offset, shape, (*batch, pack.width, stride, 1))
-        if near or pack.uses <= FEW_USES
-        else None
-    )
+    if stride == pack.width or pack.uses <= FEW_USES or (near and pack.uses < MANY_USES):
+        return view(b.storage, b.offset, shape, (*batch, pack.width, stride, 1))
+    return None
 
 
 def as_matrices(x: View) -> tuple[bool, int, int] | None:
