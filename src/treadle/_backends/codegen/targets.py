@@ -14,6 +14,7 @@ from treadle._interrupts import Deferred
 class Target:
     name: str
     vector_bytes: int
+    registers: int
     tile_rows: tuple[int, ...]
     """The rows of a GEMM register tile that is 1, 2, ... vectors wide.
 
@@ -33,15 +34,15 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", 64, tile_rows=(6, 6, 6, 6), cheap_masks=True, cheap_ldexp=True),  # 32 registers
-        Target("avx2", 32, tile_rows=(6, 6), cheap_masks=False, unrolled_terms=4),  # 16 registers
-        # 32, and one for each element of A
-        Target("neon", 16, tile_rows=(8, 8, 6, 5), cheap_masks=False, signed_bytes=True),
-        Target("sse2", 16, tile_rows=(6, 5), cheap_masks=False),  # 16, less one for the unfused product
+        Target("avx512", 64, 32, tile_rows=(6, 6, 6, 6), cheap_masks=True, cheap_ldexp=True),
+        Target("avx2", 32, 16, tile_rows=(6, 6), cheap_masks=False, unrolled_terms=4),
+        # Each element of A takes a register.
+        Target("neon", 16, 32, tile_rows=(8, 8, 6, 5), cheap_masks=False, signed_bytes=True),
+        Target("sse2", 16, 16, tile_rows=(6, 5), cheap_masks=False),  # so does the unfused product
     )
 }
 
-CUDA = Target("cuda", 0, tile_rows=(), cheap_masks=False)
+CUDA = Target("cuda", 0, 0, tile_rows=(), cheap_masks=False)
 """A thread has one lane, and cuBLAS has the tiles."""
 
 FORCED: ContextVar[Target | None] = ContextVar("treadle.target", default=None)

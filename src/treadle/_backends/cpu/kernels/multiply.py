@@ -30,6 +30,8 @@ from treadle._graph.dtypes import DType, int64, uint8
 from treadle._graph.sizes import ceiling, late
 
 LINE = 64
+DECODING_REGISTERS = 6
+"""What the terms of an encoding take, beside the sums."""
 
 
 class Product(NamedTuple):
@@ -132,6 +134,8 @@ def emit(
 ) -> None:
     product = parameters(builder, dtype, encoding)
     tallest = builder.target.tile_rows[len(vectors) - 1]
+    if encoding:
+        tallest = min(tallest, (builder.target.registers - DECODING_REGISTERS) // len(vectors))
     done, ahead = Variable(builder.constant(0)), Variable(product.ahead)
     with builder.repeat(lambda: done.value < product.row_count):
         first, left = done.value, product.row_count - done.value
