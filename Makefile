@@ -6,6 +6,7 @@ CUDA ?= cuda
 CLIENTS ?= .clients
 PLATFORMS ?= .platforms
 BIN := .venv/bin
+BENCH := .venv/bench
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: bench-cuda test-cuda demo test test-peers test-clients test-clients-alone test-install test-arm test-windows fuzz lint format bench bench-avx2 bench-large
@@ -19,9 +20,13 @@ export ORT_DISABLE_TELEMETRY := 1
 	$(BIN)/pip install --quiet torch==2.13.0
 	touch $@
 
-.venv/benchmarks: .venv/peers
-	$(BIN)/pip install --quiet "dask[array]" huggingface_hub jax onnxscript transformers
-	$(BIN)/pip install --quiet --no-deps openvino  # its dependencies send telemetry
+# Apart from the tests, since transformers needs an older tokenizers than they do.
+$(BENCH)/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(@D)/bin/pip install --quiet --editable ".[dev]"
+	$(@D)/bin/pip install --quiet --no-warn-conflicts "dask[array]" huggingface_hub jax onnxscript transformers
+	$(@D)/bin/pip install --quiet --no-deps openvino  # its dependencies send telemetry
 	touch $@
 
 .venv/cuda: .venv/ready
@@ -77,23 +82,24 @@ fuzz: .venv/ready
 test-cuda: .venv/cuda
 	$(BIN)/pytest -q --cuda real tests/backends/cuda tests/onnx/test_node_cases.py
 
-bench: .venv/benchmarks
-	$(BIN)/python benchmarks/make_models.py $(MODELS)
-	$(BIN)/python benchmarks/startup.py $(MODELS)
-	$(BIN)/python benchmarks/decoding.py $(MODELS)/smollm2/model.onnx
-	$(BIN)/python benchmarks/table.py $(MODELS) $(CHART)
+bench: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/make_models.py $(MODELS)
+	$(BENCH)/bin/python benchmarks/startup.py $(MODELS)
+	$(BENCH)/bin/python benchmarks/decoding.py $(MODELS)/smollm2/model.onnx
+	$(BENCH)/bin/python benchmarks/table.py $(MODELS) $(CHART)
 
-bench-avx2: .venv/benchmarks
-	$(BIN)/python benchmarks/make_models.py $(MODELS)
-	$(CC) -O2 -shared -fPIC -o .venv/avx2.so benchmarks/avx2.c
-	LD_PRELOAD=$(CURDIR)/.venv/avx2.so $(BIN)/python benchmarks/table.py $(MODELS)
+bench-avx2: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/make_models.py $(MODELS)
+	$(CC) -O2 -shared -fPIC -o $(BENCH)/avx2.so benchmarks/avx2.c
+	LD_PRELOAD=$(CURDIR)/$(BENCH)/avx2.so $(BENCH)/bin/python benchmarks/table.py $(MODELS)
 
-bench-large: .venv/benchmarks
-	$(BIN)/python benchmarks/large.py $(FOLDER)
+bench-large: $(BENCH)/ready
+	$(BENCH)/bin/python benchmarks/large.py $(FOLDER)
 
-bench-cuda: .venv/benchmarks .venv/cuda
-	$(BIN)/python benchmarks/make_models.py $(MODELS) seeded_resnet50 seeded_minilm
-	$(BIN)/python benchmarks/compare.py cuda:$(MODELS)/seeded_resnet50.onnx@1.5 \
+bench-cuda: $(BENCH)/ready
+	$(BENCH)/bin/pip install --quiet --editable ".[$(CUDA)]"
+	$(BENCH)/bin/python benchmarks/make_models.py $(MODELS) seeded_resnet50 seeded_minilm
+	$(BENCH)/bin/python benchmarks/compare.py cuda:$(MODELS)/seeded_resnet50.onnx@1.5 \
 		cuda:$(MODELS)/seeded_minilm.onnx@1.5 cuda:mlp@1.5 cuda:cnn cuda:transformer
 
 lint: .venv/ready

@@ -84,18 +84,15 @@ def work(kind: str, name: str) -> tuple[int, int]:
     return sum(step.flops for step in steps), sum(step.bytes_read + step.bytes_written for step in steps)
 
 
-def draw(leads: dict[str, tuple[float, float]], path: str) -> None:
+def draw(leads: dict[str, float], path: str) -> None:
     from matplotlib import pyplot
 
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(7, 10), layout="constrained")
-    names, (found, goals) = list(leads), zip(*leads.values(), strict=True)
-    axes.bar_label(axes.barh(names, found, color="#9ec5e8"), fmt="%.2f", padding=8)
-    axes.scatter(goals, names, marker="|", color="black", label="goal", zorder=3)
+    axes.bar_label(axes.barh(list(leads), list(leads.values()), color="#9ec5e8"), fmt="%.2f", padding=4)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.invert_yaxis()
     axes.set_xlabel("the fastest peer's time over Treadle's")
-    axes.legend()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
@@ -103,7 +100,7 @@ def main(folder: str, chart: str | None = None) -> int:
     flops_peak, bandwidth = peaks()
     print(f"Peak: {flops_peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s\n")
     print("| Case | Fastest peer | Its ms | Our ms | Lead | Goal | Share of peak |\n" + "| --- " * 7 + "|")
-    leads = {}
+    leads, short = {}, False
     for kind, goals in GOALS.items():
         for label, goal in goals.items():
             name = str(Path(folder, FILES[kind].format(label))) if kind in FILES else label
@@ -126,10 +123,10 @@ def main(folder: str, chart: str | None = None) -> int:
                 str(goal),
             )
             print(f"| {' | '.join(cells)} | {share if size else ''} |", flush=True)
-            leads[cells[0]] = lead, goal
+            leads[cells[0]], short = lead, short or lead < goal
     if chart:
         draw(leads, chart)
-    return any(lead < goal for lead, goal in leads.values())
+    return short
 
 
 if __name__ == "__main__":
