@@ -17,8 +17,8 @@ from treadle._compiler.encodings import Blocks, Halves
 from treadle._graph.dtypes import float32, int64, uint8
 from treadle._graph.sizes import late
 
-FEWEST_TILES = 3
-"""Down a block of rows. Fewer do not repay the stores."""
+FEWEST_TILES = 2
+"""Down a block of rows. One alone does not repay the stores."""
 
 
 class Sizes(NamedTuple):
