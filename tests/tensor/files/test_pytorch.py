@@ -111,6 +111,14 @@ def test_vast_views_of_a_small_storage_cost_nothing_until_they_are_read(load):
         expanded[0, 0] = 1
 
 
+def test_overlapping_rows_refuse_a_write_that_their_base_would_miss(load):
+    base, windows = load(archive([tensor([4], [1]), tensor([3, 2], [1, 1])]))
+    for target in windows, windows[1]:
+        with pytest.raises(tr.TreadleError, match="overlapping rows"):
+            target[...] = -1
+    assert_array_equal(windows, np.lib.stride_tricks.sliding_window_view(base.numpy(), 2))
+
+
 @both
 @pytest.mark.parametrize(
     "name", ["os.mkdir", "builtins.eval", "torch.load", "torch.storage._load_from_bytes", "this.s"]

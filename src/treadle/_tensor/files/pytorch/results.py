@@ -21,6 +21,7 @@ from treadle._tensor.tensor import Tensor
 
 _HOLDERS = (dict, list, tuple, set, frozenset)
 _EXPANDED = "a tensor that was saved expanded, so that its elements repeat; write to its copy()"
+_OVERLAPPING = "a tensor that was saved as overlapping rows of another's storage; write to its copy()"
 
 
 def finished(value: Any, builder: Builder, device: str) -> Any:
@@ -103,7 +104,8 @@ class _Tensors:
     def _placed(self, layout: Layout) -> Tensor:
         if (route := layout.route()) is None:
             source = self._base(layout, (layout.count,))._node
-            return Tensor(HostCall(layout, layout.shape, layout.dtype)(source), self._device)
+            x = Tensor(HostCall(layout, layout.shape, layout.dtype)(source), self._device)
+            return x if self._users[layout.storage] == 1 else views.read_only(x, _OVERLAPPING)
         assert isinstance(route[0], Reshape)
         base = self._base(
             layout, route[0].shape
