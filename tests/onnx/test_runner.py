@@ -164,6 +164,17 @@ def test_own_buffers_start_at_zero_and_keep_what_was_fed():
     assert_array_equal(first["y"], [-1, -1])
 
 
+def test_a_forgotten_feed_is_not_taken_for_zeros():
+    runner = tr.Runner(model(DIFFERENCE), inputs={"a": [2], "b": [2]})
+    runner.run()
+    for each in runner.fork(), pickle.loads(pickle.dumps(runner)), runner:
+        with pytest.raises(tr.TreadleError, match="also needs input 'b'"):
+            each.run({"a": floats(5, 7)})
+        each.run({"a": floats(0, 0), "b": floats(1, 2)})
+        for later in each, pickle.loads(pickle.dumps(each)):
+            assert_array_equal(later.run({"a": floats(5, 7)})["y"], [4, 5])
+
+
 def test_a_dynamic_input_has_no_buffer():
     runner = tr.Runner(MLP)
     with pytest.raises(tr.TreadleError, match="no fixed shape"):

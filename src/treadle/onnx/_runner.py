@@ -91,6 +91,8 @@ class Runner:
         self._fixed = None if inputs is None else self._fix(inputs)
         self._state, self._lock, self._process = NO_STATE, threading.RLock(), os.getpid()
         self._buffers: dict[str, Array] = {}
+        self._untouched: set[str] = set()
+        """The buffers that were neither fed nor handed out. A feed that leaves one out has forgotten it."""
         self._program: Program | None = Program(graph, sibling=sibling._open() if sibling else None)
         with settings(device=device, threads=threads):
             self._device, self._threads = choose_device(None), threads
@@ -146,6 +148,7 @@ class Runner:
             self._declared.copy(),
             {n: x.copy() for n, x in self._buffers.items()},
         )
+        other._untouched = self._untouched.copy()
         other._forget_feeds()
         return other
 
@@ -168,6 +171,11 @@ class Runner:
 
     def input(self, name: str) -> Array:
         """The runner's own buffer for an input: zeros at first, then what was last written or fed."""
+        buffer = self._buffer(name)
+        self._untouched.discard(name)
+        return buffer
+
+    def _buffer(self, name: str) -> Array:
         graph = self._open().graph
         if name not in self._buffers:
             if name not in self._declared:
@@ -183,6 +191,7 @@ class Runner:
             if name in graph.weights and graph.weights[name].array.shape == shape:
                 buffer[...] = graph.weights[name].array
             self._buffers.setdefault(name, buffer)
+            self._untouched.add(name)
             self._forget_feeds()  # a feed that leaves this input out now means something else
         return self._buffers[name]
 
@@ -228,11 +237,8 @@ class Runner:
         arguments = self._model, self._fixed, self._names, self._device, self._threads, self._carried.pairs
         with self._turn():
             state = self._state.on_host()
-        return (
-            self._of,
-            arguments,
-            {"_buffers": {n: x.copy() for n, x in self._buffers.items()}, "_state": state},
-        )
+        buffers = {name: x.copy() for name, x in self._buffers.items()}
+        return self._of, arguments, {"_buffers": buffers, "_untouched": {*self._untouched}, "_state": state}
 
     def _open(self) -> Program:
         if (program := self._program) is None:
@@ -255,7 +261,7 @@ class Runner:
 
     def _rehearse(self, names: Sequence[str]) -> None:
         """Find out now whether the shapes fit the model, as far as that can be known without data."""
-        buffers = {name: self.input(name) for name in names}
+        buffers = {name: self._buffer(name) for name in names}
         if self._carried.switch:
             return
         state = self._carried.start(self._open().graph, buffers, self._fixed or {})
@@ -270,12 +276,13 @@ class Runner:
             self._results = _boundary.decoded(trees.map_leaves(_blank, results))
 
     def _own_feeds(self) -> dict[str, Array]:
-        return {name: self.input(name) for name in (*self._required, *self._buffers)}
+        return {name: self._buffer(name) for name in (*self._required, *self._buffers)}
 
     def _keep(self, feeds: Mapping[str, Any]) -> None:
         for name, value in feeds.items():
             if (buffer := self._buffers.get(name, value)) is not value:
                 buffer[...] = value
+                self._untouched.discard(name)
 
     def _forget_feeds(self) -> None:
         self._checked, self._familiar = Recent(SIGNATURES), Recent(LAYOUTS)
@@ -334,7 +341,7 @@ class Runner:
             )
         buffers = self._buffers.copy()
         self._carried.refuse(feeds)
-        _feeds.check_names([*feeds, *buffers], self._declared, self._required)
+        _feeds.check_names([*feeds, *(buffers.keys() - self._untouched)], self._declared, self._required)
         given = {name: self._accept(self._declared[name], value) for name, value in feeds.items()}
         self._keep(given)
         given |= {name: buffer for name, buffer in buffers.items() if name not in given}
