@@ -144,11 +144,7 @@ class Runner:
         other = object.__new__(type(self))
         with self._turn():
             vars(other).update(vars(self), _state=self._state.copy(), _lock=threading.RLock())
-        other._declared, other._buffers = (
-            self._declared.copy(),
-            {n: x.copy() for n, x in self._buffers.items()},
-        )
-        other._untouched = self._untouched.copy()
+        vars(other).update(self._copied_buffers(), _declared=self._declared.copy())
         other._forget_feeds()
         return other
 
@@ -237,8 +233,12 @@ class Runner:
         arguments = self._model, self._fixed, self._names, self._device, self._threads, self._carried.pairs
         with self._turn():
             state = self._state.on_host()
+        return self._of, arguments, self._copied_buffers() | {"_state": state}
+
+    def _copied_buffers(self) -> dict[str, Any]:
+        """The attributes that give another runner input buffers of its own."""
         buffers = {name: x.copy() for name, x in self._buffers.items()}
-        return self._of, arguments, {"_buffers": buffers, "_untouched": {*self._untouched}, "_state": state}
+        return {"_buffers": buffers, "_untouched": self._untouched.copy()}
 
     def _open(self) -> Program:
         if (program := self._program) is None:
